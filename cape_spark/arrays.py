@@ -1,0 +1,62 @@
+"""Rows of different lengths, as two flat arrays."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+PAD = -1
+"""Fills the unused places of a rectangular array of indexes."""
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each of these consecutive runs starts, and last where the final one ends; int64."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def positions_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`arange(start, start + length)` for each pair, end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+class Ragged(NamedTuple):
+    """Row i is `values[offsets[i]:offsets[i + 1]]`. Offsets are int64 and start at 0. Kernels take it as it is."""
+
+    offsets: np.ndarray
+    values: np.ndarray
+
+    @staticmethod
+    def from_lists(rows: Iterable[Sequence[int]]) -> "Ragged":
+        rows = list(rows)
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return Ragged(offsets_of(lengths), np.fromiter(chain.from_iterable(rows), np.int32))
+
+    @property
+    def row_count(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The row of each value."""
+        return np.repeat(np.arange(self.row_count), self.lengths)
+
+    def row(self, number: int) -> np.ndarray:
+        return self.values[self.offsets[number] : self.offsets[number + 1]]
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        """These rows, given by number, in this order."""
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        return Ragged(offsets_of(lengths), self.values[positions_of(starts, lengths)])
+
+    def where(self, keep: np.ndarray) -> "Ragged":
+        """The same rows, with only the values that `keep` marks."""
+        return Ragged(offsets_of(keep)[self.offsets], self.values[keep])

@@ -1,0 +1,1 @@
+"""Logs and semantic IDs in; events, items, histories and splits out."""

@@ -1,0 +1,1 @@
+"""Metrics, tuning, diagnosis and truncation measures. It drives nothing."""

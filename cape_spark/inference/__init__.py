@@ -1,0 +1,1 @@
+"""Runs the backbone and the ranking over partitions of users."""

@@ -1,0 +1,1 @@
+"""Expansion and the rankers, over batches of users. No Spark."""

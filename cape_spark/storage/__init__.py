@@ -1,0 +1,1 @@
+"""Runs, publishing and each node's file cache."""

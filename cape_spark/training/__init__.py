@@ -1,0 +1,1 @@
+"""Semantic IDs and a TIGER backbone, for users who have no model."""

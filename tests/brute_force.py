@@ -1,0 +1,78 @@
+"""The method's counting rules in the plainest Python, as the reference for tests and benchmarks."""
+
+from collections import Counter, defaultdict
+from fractions import Fraction
+from itertools import permutations
+
+import numpy as np
+
+from cape_spark.arrays import PAD, Ragged
+from cape_spark.requests import Requests
+from cape_spark.tables.lookup import Table, Tables
+
+
+def id_order(value):
+    return (len(value), value) if isinstance(value, str) else value
+
+
+def order_items(sequences):
+    """Item ids by index."""
+    events = Counter(item for sequence in sequences for item in sequence)
+    return sorted(events, key=lambda item: (-events[item], id_order(item)))
+
+
+def head_size(item_count, tail_share=0.8):
+    return int(item_count * (1 - Fraction(str(tail_share))))
+
+
+def count_users(sequences):
+    rows = defaultdict(Counter)
+    for sequence in sequences:
+        for row, column in permutations(set(sequence), 2):
+            rows[row][column] += 1
+    return rows
+
+
+def count_windows(sequences, window=10):
+    rows = defaultdict(Counter)
+    for sequence in sequences:
+        for place, first in enumerate(sequence):
+            for second in sequence[place + 1 : place + 1 + window]:
+                if first != second:
+                    rows[first][second] += 1
+                    rows[second][first] += 1
+    return rows
+
+
+def truncate(rows, item_count, columns, top_n):
+    """Rows of counts by index, cut to the `top_n` best of `columns`."""
+    whole = [
+        sorted(((column, count) for column, count in rows[row].items() if column in columns), key=lambda e: (-e[1], e))
+        for row in range(item_count)
+    ]
+    neighbors = Ragged.from_lists([[column for column, _ in row[:top_n]] for row in whole])
+    counts = Ragged.from_lists([[count for _, count in row[:top_n]] for row in whole])
+    dropped = np.array([row[top_n][1] if len(row) > top_n else 0 for row in whole], np.int32)
+    total = np.array([sum(count for _, count in row) for row in whole], np.int64)
+    return Table(neighbors.offsets, neighbors.values, counts.values, dropped, total)
+
+
+def build_tables(sequences, top_n=100, window=10, tail_share=0.8, visits=None):
+    """Item ids by index, and the tables with head neighbours, from each user's item ids in order."""
+    item_ids = order_items(sequences)
+    index = {item: place for place, item in enumerate(item_ids)}
+    sequences = [[index[item] for item in sequence] for sequence in sequences]
+    visits = sequences if visits is None else [[index[item] for item in visit] for visit in visits]
+    size, head = len(item_ids), head_size(len(item_ids), tail_share)
+    users, windows = count_users(sequences), count_windows(visits, window)
+    tail_tables = [truncate(rows, size, range(head, size), top_n) for rows in (users, windows)]
+    head_tables = [truncate(rows, size, range(head), top_n) for rows in (users, windows)]
+    events = np.bincount([item for sequence in sequences for item in sequence], minlength=size)
+    return item_ids, Tables(head, events, *tail_tables, *head_tables)
+
+
+def make_requests(sequences, exclude_seen, history=10):
+    """One request after each sequence of indexes."""
+    rows = [([PAD] * history + list(sequence))[-history:] for sequence in sequences]
+    seen = Ragged.from_lists([sorted(set(sequence)) if exclude_seen else [] for sequence in sequences])
+    return Requests(np.array(rows, np.int32).reshape(-1, history), seen)
