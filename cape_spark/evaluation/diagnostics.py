@@ -1,0 +1,127 @@
+"""What can be said of lists without targets: the rows of the `diagnostics` table."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cape_spark.arrays import PAD
+from cape_spark.ranking.lists import Lists, backbone_items
+from cape_spark.ranking.pool import Pool, Source
+
+
+class Diagnostic(NamedTuple):
+    method: str
+    segment: str
+    metric: str
+    value: float
+
+
+class Totals(NamedTuple):
+    lists: int
+    popular_lists: int
+    short_lists: int
+    changed_lists: int
+    changed_first_places: int
+    changed_places: int
+    new_items: int
+    beam_items: int
+    beam_tail_items: int
+    added_items: int
+    added_items_listed: int
+
+
+class Summary(NamedTuple):
+    """Some users' lists in brief. Save it with `np.savez(file, **summary._asdict())`."""
+
+    totals: np.ndarray
+    """int64: the fields of `Totals`."""
+    backbone_exposure: np.ndarray
+    """int64 [2, listed items]: indexes, and how many of the backbone's lists hold each."""
+    ranker_exposure: np.ndarray
+
+
+def summarize(pool: Pool, lists: Lists, head_size: int) -> Summary:
+    before, after = backbone_items(pool, lists.items.shape[1]), lists.items
+    changed = before != after
+    in_beam = (pool.items != PAD) & (pool.source == Source.BEAM)
+    both = np.sort(np.hstack([before, after]), axis=1)
+    kept = (both[:, 1:] == both[:, :-1]) & (both[:, 1:] != PAD)
+    totals = Totals(
+        lists=len(after),
+        popular_lists=np.count_nonzero(pool.source[:, 0] == Source.POPULAR),
+        short_lists=np.count_nonzero(after[:, -1] == PAD),
+        changed_lists=np.count_nonzero(changed.any(axis=1)),
+        changed_first_places=np.count_nonzero(changed[:, 0]),
+        changed_places=np.count_nonzero(changed),
+        new_items=np.count_nonzero(after != PAD) - np.count_nonzero(kept),
+        beam_items=np.count_nonzero(in_beam),
+        beam_tail_items=np.count_nonzero(in_beam & (pool.items >= head_size)),
+        added_items=np.count_nonzero((pool.items != PAD) & (pool.source == Source.COOCCURRENCE)),
+        added_items_listed=np.count_nonzero(lists.source == Source.COOCCURRENCE),
+    )
+    return Summary(np.array(totals, np.int64), exposure_of(before), exposure_of(after))
+
+
+def merge(summaries: Sequence[Summary]) -> Summary:
+    """One summary of the same lists, in memory that follows the items listed and not the catalog."""
+    totals, backbone, ranker = zip(*summaries, strict=True)
+    return Summary(np.sum(totals, axis=0), add_exposures(backbone), add_exposures(ranker))
+
+
+def diagnostics(
+    summaries: Iterable[Summary], method: str, head_size: int, recommendable: np.ndarray
+) -> list[Diagnostic]:
+    """The rows for the backbone and the ranker named `method`. It holds one summary at a time."""
+    sums = np.zeros(len(Totals._fields), np.int64)
+    backbone, ranker = np.zeros((2, len(recommendable)), np.int64)
+    for summary in summaries:
+        sums += summary.totals
+        backbone[summary.backbone_exposure[0]] += summary.backbone_exposure[1]
+        ranker[summary.ranker_exposure[0]] += summary.ranker_exposure[1]
+    totals = Totals(*sums.tolist())
+    rows = [
+        ("backbone", "tail", "beam_share", share(totals.beam_tail_items, totals.beam_items)),
+        *exposure_rows("backbone", backbone, head_size, recommendable),
+        *exposure_rows(method, ranker, head_size, recommendable),
+        (method, "all", "lists", totals.lists),
+        (method, "all", "popular_lists", totals.popular_lists),
+        (method, "all", "short_lists", totals.short_lists),
+        (method, "all", "lists_changed", share(totals.changed_lists, totals.lists)),
+        (method, "all", "first_places_changed", share(totals.changed_first_places, totals.lists)),
+        (method, "all", "places_changed", share(totals.changed_places, totals.lists)),
+        (method, "all", "new_items", share(totals.new_items, totals.lists)),
+        (method, "tail", "items_added", share(totals.added_items, totals.lists)),
+        (method, "tail", "added_items_listed", share(totals.added_items_listed, totals.lists)),
+    ]
+    return [Diagnostic(name, segment, metric, float(value)) for name, segment, metric, value in rows]
+
+
+def exposure_of(items: np.ndarray) -> np.ndarray:
+    return np.array(np.unique(items[items != PAD], return_counts=True), np.int64)
+
+
+def add_exposures(exposures: Sequence[np.ndarray]) -> np.ndarray:
+    items, counts = np.hstack(exposures)
+    distinct, group = np.unique(items, return_inverse=True)
+    return np.array([distinct, np.bincount(group, counts, len(distinct))], np.int64)
+
+
+def exposure_rows(method: str, exposure: np.ndarray, head_size: int, recommendable: np.ndarray) -> Iterator[Diagnostic]:
+    """Coverage and Gini over the recommendable items, from the number of lists that hold each item of the catalog."""
+    for segment, span in {"all": slice(None), "head": slice(head_size), "tail": slice(head_size, None)}.items():
+        counts = exposure[span][recommendable[span]]
+        if segment != "all":
+            yield Diagnostic(method, segment, "list_share", share(counts.sum(), exposure.sum()))
+        yield Diagnostic(method, segment, "coverage", share(np.count_nonzero(counts), len(counts)))
+        yield Diagnostic(method, segment, "gini", gini(counts))
+
+
+def gini(counts: np.ndarray) -> float:
+    """0 when all items are listed equally often, and near 1 when one item fills every list."""
+    size = len(counts)
+    return share(np.arange(1.0 - size, size, 2) @ np.sort(counts), size * float(counts.sum()))
+
+
+def share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else 0.0

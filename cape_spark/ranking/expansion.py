@@ -1,0 +1,23 @@
+"""Adding tail items to the beam."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cape_spark.ranking.sums import largest_sums
+from cape_spark.requests import Requests
+from cape_spark.tables.lookup import Tables
+
+Expander = Callable[[Requests, np.ndarray], np.ndarray]
+"""From a batch and its beam's items, int32 [requests, places], to the items to add, int32 [requests, expansion].
+
+Both are padded with `PAD`. The added items come best first, and are never seen, in the beam or unrecommendable.
+"""
+
+
+def expand_by_users(
+    tables: Tables, recommendable: np.ndarray, count: int, requests: Requests, beam: np.ndarray
+) -> np.ndarray:
+    """The tail items with the largest S > 0, where S(c) is the sum of U[i, c] over the history."""
+    history = requests.history
+    return largest_sums(tables.user, history, np.ones(history.shape), count, beam, requests.seen, recommendable)

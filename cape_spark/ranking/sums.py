@@ -1,0 +1,136 @@
+"""Sums of a history's rows of a table: the two kernels that every ranker is made of.
+
+Both add up `weights[request, place] × table[history[request, place], c]`. They work in a small hash table whose size
+follows the rows that one request reads, never the catalog. Sums are float64, so whole counts stay exact.
+"""
+
+import numpy as np
+from numba import njit
+
+from cape_spark.arrays import PAD, Ragged
+from cape_spark.tables.lookup import Table
+
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+@njit(cache=True, nogil=True)
+def sums_at(table: Table, history: np.ndarray, weights: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """The sum for each of a request's `items`, as float64 in their shape; 0 at `PAD`."""
+    # Most neighbours are not among the items, and a nearly empty hash table says so at the first probe.
+    keys = np.full(_power_of_two(32 * items.shape[1]), PAD, np.int32)
+    sums = np.zeros(len(keys))
+    slots = np.empty(items.shape[1], np.uint64)
+    result = np.zeros(items.shape)
+    for request in range(len(items)):
+        for place, item in enumerate(items[request]):
+            slots[place] = _slot(keys, item)
+            keys[slots[place]] = item
+        for place, row in enumerate(history[request]):
+            weight = weights[request, place]
+            for entry in range(*_span(table, row)):
+                slot = _slot(keys, table.neighbors[entry])
+                if keys[slot] != PAD:
+                    sums[slot] += weight * table.counts[entry]
+        for place, item in enumerate(items[request]):
+            if item != PAD:
+                result[request, place] = sums[slots[place]]
+        for slot in slots:
+            keys[slot], sums[slot] = PAD, 0.0
+    return result
+
+
+@njit(cache=True, nogil=True)
+def largest_sums(
+    table: Table,
+    history: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+    beam: np.ndarray,
+    seen: Ragged,
+    recommendable: np.ndarray,
+) -> np.ndarray:
+    """The `count` items with the largest positive sums, then by index, as int32 [requests, count] padded with `PAD`.
+
+    Items that are in a request's `beam`, or `seen`, or not `recommendable`, are passed over.
+    """
+    most = min(_most_entries(table, history), len(table.offsets))
+    keys = np.full(_power_of_two(8 * most), PAD, np.int32)
+    sums = np.zeros(len(keys))
+    slots = np.empty(most + 1, np.uint64)
+    best = np.full((len(history), count), PAD, np.int32)
+    best_sums = np.empty(count)
+    for request in range(len(history) if count else 0):
+        used = 0
+        for place, row in enumerate(history[request]):
+            weight = weights[request, place]
+            for entry in range(*_span(table, row)):
+                item = table.neighbors[entry]
+                slot = _slot(keys, item)
+                slots[used] = slot
+                used += keys[slot] == PAD
+                keys[slot] = item
+                sums[slot] += weight * table.counts[entry]
+        for item in beam[request]:
+            sums[_slot(keys, item)] = 0.0
+
+        chosen, barred = best[request], seen.values[seen.offsets[request] : seen.offsets[request + 1]]
+        best_sums[:] = 0.0
+        for slot in slots[:used]:
+            item, total = keys[slot], sums[slot]
+            keys[slot], sums[slot] = PAD, 0.0
+            place = count - 1
+            if _precedes(total, item, best_sums[place], chosen[place]) and recommendable[item] and _lacks(barred, item):
+                while place and _precedes(total, item, best_sums[place - 1], chosen[place - 1]):
+                    best_sums[place], chosen[place] = best_sums[place - 1], chosen[place - 1]
+                    place -= 1
+                best_sums[place], chosen[place] = total, item
+    return best
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _slot(keys: np.ndarray, item: int) -> np.uint64:
+    """Where the item is in a hash table, or else the free slot where it belongs."""
+    mask = np.uint64(len(keys) - 1)
+    slot = (np.uint64(item) * GOLDEN_RATIO >> np.uint64(32)) & mask
+    while (keys[slot] != PAD) & (keys[slot] != item):
+        slot = (slot + np.uint64(1)) & mask
+    return slot
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _span(table: Table, row: int) -> tuple[np.uint64, np.uint64]:
+    """A row's entries; unsigned, which spares the loops a test for negative subscripts."""
+    if 0 <= row < len(table.offsets) - 1:
+        return np.uint64(table.offsets[row]), np.uint64(table.offsets[row + 1])
+    return np.uint64(0), np.uint64(0)
+
+
+@njit(cache=True, nogil=True)
+def _most_entries(table: Table, history: np.ndarray) -> int:
+    most = 0
+    for rows in history:
+        entries = 0
+        for row in rows:
+            start, stop = _span(table, row)
+            entries += int(np.int64(stop - start))
+        most = max(most, entries)
+    return most
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _precedes(total: float, item: int, other_total: float, other: int) -> bool:
+    return (total > other_total) | ((total == other_total) & (item < other))
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _lacks(ascending: np.ndarray, item: int) -> bool:
+    place = np.searchsorted(ascending, item)
+    return place == len(ascending) or ascending[place] != item
+
+
+@njit(cache=True, nogil=True)
+def _power_of_two(at_least: int) -> int:
+    size = 2
+    while size < at_least:
+        size *= 2
+    return size
