@@ -1,0 +1,66 @@
+"""Charts as inline SVG. Only the pages that draw one import this module, and so matplotlib."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from io import StringIO
+
+from markupsafe import Markup
+from matplotlib import cycler, rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "cape",
+    "text.parse_math": False,
+    "axes.prop_cycle": cycler(color=["#7b8594", "#0b63b6", "#d9700a", "#1a936f", "#a4479b"]),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e8ebef",
+    "legend.frameon": False,
+}
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+    """Shares from 0 to 1, drawn as percentages."""
+    low: Sequence[float] = ()
+    high: Sequence[float] = ()
+    labels: Sequence[str] = ()
+    """Written beside the points."""
+    chosen: int | None = None
+    """The point to ring."""
+
+
+def line_chart(
+    series: Sequence[Series], x_label: str, y_label: str, x_ticks: Sequence[int] = (), log_x: bool = False
+) -> Markup:
+    """The first series is grey, as suits a reference. Without `x_ticks`, x is a share too."""
+    with rc_context(STYLE):
+        figure = Figure(figsize=(10, 3.6), layout="constrained")
+        axes = figure.subplots()
+        for line in series:
+            color = axes.plot(line.x, line.y, marker="o", markersize=4, label=line.name)[0].get_color()
+            if len(line.low):
+                axes.fill_between(line.x, line.low, line.high, color=color, alpha=0.15, linewidth=0)
+            for label, x, y in zip(line.labels, line.x, line.y, strict=False):
+                axes.annotate(label, (x, y), xytext=(7, 5), textcoords="offset points", color=color, fontsize=9)
+            if line.chosen is not None:
+                axes.plot(line.x[line.chosen], line.y[line.chosen], "o", color=color, markersize=12, fillstyle="none")
+        axes.set(xlabel=x_label, ylabel=y_label, xscale="log" if log_x else "linear")
+        axes.margins(y=0.1)
+        axes.minorticks_off()
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if len(x_ticks):
+            axes.set_xticks(x_ticks, [str(tick) for tick in x_ticks])
+        else:
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        figure.legend(loc="outside right upper")
+        file = StringIO()
+        figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    svg = file.getvalue()
+    return Markup(svg[svg.index("<svg") :])

@@ -1,0 +1,40 @@
+from html.parser import HTMLParser
+
+from cape_spark.evaluation.diagnostics import diagnostics
+from cape_spark.report.charts import Series, line_chart
+from cape_spark.report.page import Bar, Section, Table, render
+from cape_spark.report.refresh import render_refresh
+from tests.evaluation.test_diagnostics import RECOMMENDABLE, summary_of
+
+MARKUP = '<b id="x">$a_{b$ & {{ 1 + 1 }}</b>'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts, self.links = [], [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_every_string_stays_text_and_nothing_is_fetched():
+    chart = line_chart([Series(MARKUP, [10, 100], [0.1, 0.2], [0, 0.1], [0.2, 0.3])], "N", "HR", [10, 100], log_x=True)
+    section = Section(MARKUP, MARKUP, [Bar(MARKUP, 0.5, MARKUP)], chart, Table([MARKUP], [[MARKUP]]))
+    page = Page(render(MARKUP, MARKUP, MARKUP, [section], {MARKUP: MARKUP}, [MARKUP]))
+    assert page.texts.count(MARKUP) == 14
+    assert "svg" in page.tags
+    assert not {"b", "script", "link", "img"} & set(page.tags)
+    assert all(link.startswith("#") for link in page.links)
+
+
+def test_the_refresh_page_opens_with_the_tails_share():
+    rows = diagnostics([summary_of([0, 1, 2])], "cape", 2, RECOMMENDABLE)
+    page = Page(render_refresh("cape", rows, {"Run": "night"}, ["The weight is not tuned."]))
+    assert "Tail items fill 20.0% of the lists, against 0.0% of the backbone's" in page.texts
+    assert {"night", "The weight is not tuned."} <= set(page.texts)
