@@ -1,0 +1,149 @@
+"""From the log's rows to shards of users: the one shuffle whose size is the log's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cape_spark.data.ids import hash_ids
+from cape_spark.data.rows import LogRows
+from cape_spark.data.shards import Shard
+from cape_spark.errors import InputError
+from cape_spark.settings import InteractionSettings
+from cape_spark.sorting import group_by
+from cape_spark.storage.places import Place
+from cape_spark.tasks import Batches, Parcel, exchange, parcels, task_slots
+
+MAX_TASKS = 100_000
+_EVENTS_PER_SHARD = (250_000, 3_000_000)  # from what repays a task's start to what sorts in a few hundred MB
+_ROWS_PER_SCATTER = 2_000_000
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class EventCounts:
+    shards: list[int]
+    """The numbers of the shards that hold users."""
+    events: int
+    users: int
+    duplicate_rows: int
+    bad_rows: int
+    oldest: int | float
+    newest: int | float
+
+
+@dataclass(frozen=True)
+class Events:
+    folder: Place
+    counts: EventCounts
+
+    @property
+    def shards(self) -> list[Place]:
+        return [_shard_place(self.folder, number) for number in self.counts.shards]
+
+
+class _BadRows(NamedTuple):
+    rows: int
+    examples: list[str]
+
+
+class _ShardCounts(NamedTuple):
+    number: int
+    rows: int
+    duplicate_rows: int
+    events: int
+    users: int
+    times: list[int | float]  # the oldest and the newest, if any event counts
+
+
+def shard_events(
+    log: LogRows, settings: InteractionSettings, folder: Place, events_per_task: int | None
+) -> EventCounts:
+    expected = log.frame.count() if log.expected_events is None else log.expected_events
+    shard_count = _shard_count(expected, task_slots(log.frame.sparkSession), events_per_task)
+    to_events = log.to_events
+
+    def send(batches: Batches) -> Iterator[Parcel | _BadRows]:
+        for rows in _gather(to_events(batches)):
+            columns = rows.select([name for name in rows.column_names if name != "as_written"])
+            if any(column.null_count for column in columns.columns):
+                yield _bad_rows(rows, columns.column_names)
+                columns = columns.drop_null()
+            if len(columns):
+                buckets = group_by((hash_ids(columns["user"]) % np.uint64(shard_count)).astype(np.int32), shard_count)
+                yield from parcels(columns.combine_chunks().take(buckets.values), buckets.offsets)
+
+    def receive(number: int, rows: pa.Table) -> _ShardCounts:
+        shard = Shard.of(rows)
+        shard.write(_shard_place(folder, number))
+        counted = shard.by_user(shard.times, shard.counted)
+        times = [counted.values.min().item(), counted.values.max().item()] if len(counted.values) else []
+        users = int(np.count_nonzero(counted.lengths))
+        return _ShardCounts(number, len(rows), len(rows) - len(shard.items), len(counted.values), users, times)
+
+    results = exchange("Reading the log", log.frame, send, shard_count, receive)
+    shards = [result for result in results if isinstance(result, _ShardCounts)]
+    bad = [result for result in results if isinstance(result, _BadRows)]
+    bad_rows = _check_bad_rows(bad, sum(shard.rows for shard in shards), settings)
+    if not (times := [time for shard in shards for time in shard.times]):
+        cause = "No event passes interactions.filter" if settings.filter else "There are no events"
+        raise InputError(f"{cause} in the log at {settings.path}.")
+    return EventCounts(
+        shards=[shard.number for shard in shards],
+        events=sum(shard.events for shard in shards),
+        users=sum(shard.users for shard in shards),
+        duplicate_rows=sum(shard.duplicate_rows for shard in shards),
+        bad_rows=bad_rows,
+        oldest=min(times),
+        newest=max(times),
+    )
+
+
+def _shard_place(folder: Place, number: int) -> Place:
+    return folder / f"shard-{number:05}.arrow"
+
+
+def _shard_count(events: int, slots: int, events_per_task: int | None) -> int:
+    fewest, most = _EVENTS_PER_SHARD
+    if events_per_task:
+        count = -(-events // events_per_task)
+    else:
+        count = min(-(-events // fewest), -(-events // (most * slots)) * slots)
+    if count > MAX_TASKS:
+        raise InputError(f"The log would take more than {MAX_TASKS:,} tasks. Raise tables.events_per_task.")
+    return max(1, count)
+
+
+def _gather(batches: Batches) -> Iterator[pa.Table]:
+    """Joins Spark's small batches, so that each bucket gets few large parcels."""
+    held: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        if held and (rows >= _ROWS_PER_SCATTER or batch.schema != held[0].schema):
+            yield pa.Table.from_batches(held)
+            held, rows = [], 0
+        held.append(batch)
+        rows += len(batch)
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _bad_rows(rows: pa.Table, names: list[str]) -> _BadRows:
+    bad = rows.filter(np.any([rows[name].is_null().to_numpy() for name in names], axis=0))
+    return _BadRows(len(bad), [str(row.get("as_written", row))[:200] for row in bad.slice(0, _EXAMPLES).to_pylist()])
+
+
+def _check_bad_rows(bad: list[_BadRows], good_rows: int, settings: InteractionSettings) -> int:
+    count = sum(found.rows for found in bad)
+    if count > settings.max_bad_share * (count + good_rows):
+        examples = [example for found in bad for example in found.examples][:_EXAMPLES]
+        hint = "For times, see interactions.time_format; for a field with line breaks, interactions.options.multiLine."
+        if any("\ufffd" in example for example in examples):
+            hint = "The file is not in UTF-8: save it so, or set interactions.options.encoding."
+        raise InputError(
+            f"{count:,} of the log's {count + good_rows:,} rows lack an id or a readable time, such as "
+            f"{', '.join(examples)}. {hint} To leave such rows out, raise interactions.max_bad_share."
+        )
+    return count

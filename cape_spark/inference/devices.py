@@ -1,0 +1,51 @@
+"""Which device a task runs the model on."""
+
+import os
+import shutil
+
+from pyspark import TaskContext
+from pyspark.sql import SparkSession
+
+from cape_spark.errors import InputError
+
+TASK_GPUS = "spark.task.resource.gpu.amount"
+
+
+def is_local(master: str) -> bool:
+    return master == "local" or master.startswith("local[")
+
+
+def local_gpus(spark: SparkSession, device: str) -> int | None:
+    """In local mode, where Spark assigns no GPUs, how many the run will use: it then runs one task on each."""
+    if not is_local(spark.sparkContext.master) or device == "cpu" or not shutil.which("nvidia-smi"):
+        return None
+    import torch
+
+    return 1 if ":" in device else torch.cuda.device_count() or None
+
+
+def assigned_gpu() -> str | None:
+    """The address that Spark gave this task."""
+    context = TaskContext.get()
+    gpus = context.resources().get("gpu") if context else None
+    return gpus.addresses[0] if gpus and gpus.addresses else None
+
+
+def task_device(device: str) -> str:
+    """`cpu` or `cuda:N`, for the setting `backbone.device`."""
+    import torch
+
+    address, present = assigned_gpu(), torch.cuda.device_count()
+    if device == "cpu" or (device == "auto" and address is None and not present):
+        return "cpu"
+    if address is None:
+        context = TaskContext.get()
+        return device if ":" in device else f"cuda:{(context.partitionId() if context else 0) % max(1, present)}"
+    # Spark names a GPU as the node does, while torch numbers those that this process may see.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(present)))).split(",")[:present]
+    if address not in visible:
+        raise InputError(
+            f"Spark gave a task the GPU {address!r}, but torch sees {present} GPUs there. Check the executors' "
+            'driver and torch build and the discovery script, or set backbone.device = "cpu".'
+        )
+    return f"cuda:{visible.index(address)}"

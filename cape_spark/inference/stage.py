@@ -1,0 +1,72 @@
+"""The model stage: what a task needs to turn requests into scored pools, loaded once in each Python worker."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, TypeVar
+
+from pyspark.sql import SparkSession
+
+from cape_spark.data.ids import IdLookup
+from cape_spark.inference.catalog import Catalog, map_catalog
+from cape_spark.inference.devices import TASK_GPUS, local_gpus, task_device
+from cape_spark.inference.weights import Weights
+from cape_spark.settings import BackboneSettings, RecommendSettings
+from cape_spark.storage.cache import Cache
+from cape_spark.storage.places import Place
+from cape_spark.tasks import run_tasks, task_slots
+
+if TYPE_CHECKING:
+    from cape_spark.inference.engine import Engine
+
+Input = TypeVar("Input")
+Result = TypeVar("Result")
+
+_TASKS_PER_SLOT = 8  # the last task of a slot then leaves the others idle only briefly
+_FEWEST_REQUESTS, _MOST_ON_CPU, _MOST_ON_GPU = 256, 5_000, 50_000
+
+
+@dataclass(frozen=True)
+class ModelStage:
+    """Made on the driver and handed to tasks, which call `engine` and `catalog`."""
+
+    backbone: BackboneSettings
+    recommend: RecommendSettings
+    weights: Weights
+    catalog_file: Place
+    cache: Cache
+
+    def catalog(self) -> Catalog:
+        return map_catalog(self.catalog_file, self.cache)
+
+    def lookup(self) -> IdLookup:
+        return self.catalog().lookup
+
+    def engine(self) -> "Engine":
+        engines = _engines(self)
+        if (device := task_device(self.backbone.device)) not in engines:
+            # Imported here, so that the driver and the table stages never pay for torch.
+            from cape_spark.backbone.load import load_backbone
+            from cape_spark.inference.engine import Engine
+
+            backbone = load_backbone(self.backbone, self.weights.folder(), device)
+            engines[device] = Engine(backbone, self.catalog().trie, self.recommend)
+        return engines[device]
+
+    def run(
+        self, spark: SparkSession, title: str, work: Callable[[Input], Result], inputs: Sequence[Input]
+    ) -> list[Result]:
+        """`run_tasks`, for tasks that use the engine."""
+        return run_tasks(spark, title, work, inputs, local_gpus(spark, self.backbone.device))
+
+    def chunk_size(self, spark: SparkSession, requests: int) -> int:
+        gpus = local_gpus(spark, self.backbone.device)
+        most = _MOST_ON_GPU if gpus or spark.sparkContext.getConf().contains(TASK_GPUS) else _MOST_ON_CPU
+        even = -(-requests // (_TASKS_PER_SLOT * (gpus or task_slots(spark))))
+        return self.recommend.users_per_task or min(max(even, _FEWEST_REQUESTS), most)
+
+
+@lru_cache(maxsize=1)
+def _engines(_: ModelStage) -> dict[str, "Engine"]:
+    """This worker's engines by device. Those of an earlier run are dropped before the next are loaded."""
+    return {}

@@ -1,0 +1,39 @@
+"""Readies the model stage for the jobs that run a backbone."""
+
+from dataclasses import asdict
+from functools import partial
+
+from cape_spark.data.chunks import ChunkCounts, RequestPlan, write_chunks
+from cape_spark.data.events import Events
+from cape_spark.data.splits import Split
+from cape_spark.inference.catalog import CatalogCounts, CatalogSources
+from cape_spark.inference.pairing import check_pairing
+from cape_spark.inference.stage import ModelStage
+from cape_spark.pipeline.job import Job
+from cape_spark.storage.places import Place
+from cape_spark.tasks import run_tasks
+
+
+def prepare_model(job: Job, events: Events, split: Split, items: Place) -> ModelStage:
+    """Builds the catalog on this `items` table, and checks on the split's training events that the weights fit it."""
+    settings, backbone, place = job.settings, job.settings.require_backbone(), job.run.work / "catalog.arrow"
+    assert job.weights, "a job that runs the backbone names its section"
+    eligible = job.place(settings.recommend.eligible) if settings.recommend.eligible else None
+    sources = CatalogSources(
+        items, job.place(backbone.semantic_ids), eligible, backbone, job.weights, settings.checks.min_id_match
+    )
+    counts = job.run.step(
+        "catalog", CatalogCounts, lambda: run_tasks(job.spark, "Building the trie", sources.build, [place])[0]
+    )
+    job.record.counts["catalog"] = asdict(counts)
+    stage = ModelStage(backbone, settings.recommend, job.weights, place, job.cache)
+    if settings.checks.pairing:
+        check = partial(check_pairing, job.spark, events, split, stage)
+        job.record.counts["next_item_wins"] = job.run.step("pairing", float | None, check)  # type: ignore[arg-type]
+    return stage
+
+
+def make_chunks(job: Job, name: str, events: Events, plan: RequestPlan, size: int) -> tuple[list[Place], ChunkCounts]:
+    folder = job.run.work / name
+    counts = job.run.step(name, ChunkCounts, partial(write_chunks, job.spark, events, plan, size, folder), [folder])
+    return [folder / chunk for chunk in counts.names], counts

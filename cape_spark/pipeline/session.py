@@ -1,0 +1,127 @@
+"""Starts Spark for the command line, and sets what the jobs rely on in any session."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from glob import glob
+from importlib.resources import files
+from pathlib import Path
+
+from pyspark import SparkConf, SparkContext
+from pyspark.find_spark_home import _find_spark_home
+from pyspark.sql import SparkSession
+
+from cape_spark.data.pins import hadoop_conf
+from cape_spark.errors import InputError
+from cape_spark.inference.devices import TASK_GPUS, is_local
+from cape_spark.settings import Settings
+from cape_spark.storage.delta import DELTA_PACKAGE, DELTA_SETTINGS, has_delta_jars
+from cape_spark.storage.places import S3_PREFIX, Place, open_place
+
+_LOCAL_DEFAULTS = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    # A failed task would print its Java stack; the job reports the cause itself.
+    "spark.log.level": "OFF",
+    # On one machine a shuffle crosses no network.
+    "spark.shuffle.compress": "false",
+}
+_DEFAULTS = {"spark.app.name": "cape", "spark.log.level": "ERROR"}
+_SQL_SETTINGS = {
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "131072",
+    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # a folder `item_id=007` stays 007
+    "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes times so
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+}
+
+
+def start_spark(settings: Settings) -> SparkSession:
+    """What `spark-submit` set wins over `[spark]`, which wins over our defaults."""
+    given = settings.spark_conf()
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        SparkContext._ensure_initialized()
+    else:
+        _launch_jvm(settings, given)
+    conf = SparkConf()
+    local = is_local(conf.get("spark.master", given.get("spark.master", "local")) or "local")
+    defaults = (
+        _DEFAULTS | (_LOCAL_DEFAULTS if local else {}) | (DELTA_SETTINGS if has_delta_jars(SparkContext._jvm) else {})
+    )
+    for key, value in (defaults | given).items():
+        conf.setIfMissing(key, value)
+    if local:
+        if conf.contains(TASK_GPUS):
+            raise InputError(
+                f"{TASK_GPUS} would make local mode wait for ever. Remove it: a local run finds its GPUs itself."
+            )
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def place_for(spark: SparkSession, location: str) -> Place:
+    """The location, with the credentials that this session has for it."""
+    options = hadoop_conf(spark).getPropsWithPrefix(S3_PREFIX) if location.startswith("s3") else {}
+    return open_place(location, {S3_PREFIX + key: value for key, value in options.items()})
+
+
+@contextmanager
+def job_settings(spark: SparkSession, settings: Settings) -> Iterator[None]:
+    """Leaves the session as it found it."""
+    wanted = {key: settings.spark_conf().get(key, value) for key, value in _SQL_SETTINGS.items()}
+    wanted["spark.sql.session.timeZone"] = settings.interactions.time_zone
+    before = {key: spark.conf.get(key, None) for key in wanted}
+    try:
+        for key, value in wanted.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, earlier in before.items():
+            spark.conf.unset(key) if earlier is None else spark.conf.set(key, earlier)
+
+
+def _launch_jvm(settings: Settings, given: dict[str, str]) -> None:
+    if not shutil.which("java", path=f"{os.environ['JAVA_HOME']}/bin" if os.environ.get("JAVA_HOME") else None):
+        raise InputError(
+            "Spark needs Java 17 or later, and none was found. Install it with `apt-get install default-jre-headless` "
+            "or `brew install openjdk@17`, or set JAVA_HOME."
+        )
+    # Only these must precede the JVM. The others may hold secrets, which a command line would show to every user.
+    early = {
+        key: value
+        for key, value in given.items()
+        if key.startswith(
+            ("spark.master", "spark.driver.", "spark.jars", "spark.submit.", "spark.archives", "spark.files")
+        )
+    }
+    early.setdefault("spark.driver.memory", f"{max(2048, 384 * (os.cpu_count() or 1))}m")
+    early.setdefault("spark.ui.showConsoleProgress", "false")
+    quiet = Path(str(files("cape_spark.pipeline") / "log4j2.properties")).as_uri()
+    early["spark.driver.extraJavaOptions"] = (
+        f"-Dlog4j2.configurationFile={quiet} {given.get('spark.driver.extraJavaOptions', '')}"
+    )
+    if _uses_delta(settings) and not _names_delta_jars(early):
+        early["spark.jars.packages"] = ",".join(filter(None, [early.get("spark.jars.packages"), DELTA_PACKAGE]))
+    SparkContext._ensure_initialized(conf=SparkConf(loadDefaults=False).setAll(list(early.items())))
+
+
+def _uses_delta(settings: Settings) -> bool:
+    log = settings.interactions
+    return (
+        "delta" in (log.format, settings.output.format) or Path(log.path.removeprefix("file://"), "_delta_log").is_dir()
+    )
+
+
+def _names_delta_jars(conf: dict[str, str]) -> bool:
+    """Whether Delta's jars are given already, as a closed cluster needs."""
+    patterns = [
+        f"{_find_spark_home()}/jars/*",
+        *conf.get("spark.jars", "").split(","),
+        *conf.get("spark.driver.extraClassPath", "").split(":"),
+    ]
+    named = [conf.get("spark.jars.packages", ""), *patterns, *(jar for pattern in patterns for jar in glob(pattern))]
+    return any("delta-spark" in name for name in named)

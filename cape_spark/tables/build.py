@@ -1,0 +1,157 @@
+"""The Spark plan for U and W: pack spans, count blocks of rows, and put the hot rows together.
+
+A hot row has too many spans for one task. Both tables are symmetric, so each block counts its own items against the hot
+ones, which yields the hot rows' entries for that range of columns with no work done twice. A piece keeps N + 1 of them,
+so cutting the pieces together is exact. Entries among the hot items themselves are added up, uncut, over the shards.
+"""
+
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+from typing import NamedTuple
+
+import numpy as np
+from pyspark.sql import SparkSession
+from scipy import sparse
+
+from cape_spark.data.shards import Shard
+from cape_spark.errors import InputError
+from cape_spark.storage.bundles import read_bundle, write_bundle
+from cape_spark.storage.places import Place
+from cape_spark.tables.blocks import StoredSpans, plan_blocks
+from cape_spark.tables.kernel import UNCUT, count_rows, cut_rows
+from cape_spark.tables.lookup import HEAD, SEQUENCE, TAIL, USER, Table, write_rows
+from cape_spark.tables.packing import Bots, Corpus, pack_spans
+from cape_spark.tables.spans import Product, Selection
+from cape_spark.tasks import run_tasks, task_slots
+
+TABLES = (USER, SEQUENCE)
+_HOT_EVENTS = (500_000, 4_000_000)  # at the largest window, the upper one also keeps a block's counts below 2³¹
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """What the cut did to one side of a table."""
+
+    entries: int = 0
+    rows_cut: int = 0
+    mass_kept: int = 0
+    mass: int = 0
+
+    @staticmethod
+    def of(table: Table) -> "Truncation":
+        kept = int(table.counts.sum(dtype=np.int64))
+        return Truncation(len(table.counts), int(np.count_nonzero(table.largest_dropped)), kept, int(table.total.sum()))
+
+    def __add__(self, other: "Truncation") -> "Truncation":
+        return Truncation(*(own + others for own, others in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class TableCounts:
+    truncation: dict[str, Truncation]
+    """By the table's name, with `head_` before it for the head columns."""
+    bots: Bots
+    blocks: int
+    hot_rows: int
+
+
+def count_tables(
+    spark: SparkSession, corpus: Corpus, folder: Place, work: Place, only_rows: np.ndarray | None = None
+) -> TableCounts:
+    """Writes both tables into `folder`. With `only_rows`, all other rows are left empty."""
+    settings, items, slots = corpus.settings, corpus.items, task_slots(spark)
+    size, top_n = items.items, settings.top_n
+    hot = items.items_above(
+        min(settings.events_per_task or max(items.events // (3 * slots), _HOT_EVENTS[0]), _HOT_EVENTS[1])
+    )
+    sides = {TAIL: Selection(items.head_size, size)} | (
+        {HEAD: Selection(0, items.head_size)} if settings.head_neighbors else {}
+    )
+    first_column, hot_rows = min(side.start for side in sides.values()), Selection(0, hot, only_rows)
+
+    products = {
+        (table, side): (Product(table, Selection(hot, size, only_rows), columns), top_n)
+        for table in TABLES
+        for side, columns in sides.items()
+    }
+    for table in TABLES if hot else ():
+        products[table, "hot"] = (Product(table, Selection(max(hot, first_column), size), hot_rows), hot)
+    packed = pack_spans(spark, corpus, products, work)
+    at_least = -(-items.events // settings.events_per_task) if settings.events_per_task else 1
+    blocks = plan_blocks(packed.costs, hot, size, slots, at_least)
+    plan = _Plan(packed.stored, sides, hot, size, top_n, folder, work / "pieces")
+
+    def count_block(number: int) -> dict[str, Truncation]:
+        return plan.count_block(number + 1, *blocks[number])
+
+    def count_corner(number: int) -> None:
+        sequences = corpus.sequences(Shard.read(corpus.events.shards[number]))
+        for table in TABLES:
+            spans = sequences.spans(Product(table, hot_rows, Selection(first_column, hot)))
+            plan.save_pieces(table, f"shard-{number}", to_sparse(count_rows(spans, 0, hot, UNCUT), hot), 0, UNCUT)
+
+    results = run_tasks(spark, "Counting co-occurrence", count_block, range(len(blocks)))
+    if first_column < hot:
+        run_tasks(spark, "Counting among hot items", count_corner, range(len(corpus.events.shards)))
+    if hot:
+        results += run_tasks(spark, "Joining hot rows", plan.join_hot_rows, TABLES)
+    names = [side + table for side in sides for table in TABLES]
+    truncation = {name: sum((result[name] for result in results if name in result), Truncation()) for name in names}
+    return TableCounts(truncation, packed.bots, len(blocks), hot)
+
+
+def to_sparse(table: Table, columns: int) -> sparse.csr_array:
+    return sparse.csr_array((table.counts, table.neighbors, table.offsets), shape=(len(table.total), columns))
+
+
+class _Plan(NamedTuple):
+    stored: dict[tuple[str, str], StoredSpans]
+    sides: dict[str, Selection]
+    hot: int
+    item_count: int
+    top_n: int
+    folder: Place
+    pieces: Place
+
+    def count_block(self, part: int, start: int, stop: int) -> dict[str, Truncation]:
+        def count(table: str, kind: str, columns: int, top_n: int) -> Table:
+            return count_rows(self.stored[table, kind].read(start, stop), start, columns, top_n)
+
+        truncation = {}
+        for table in TABLES:
+            truncation |= self._write(
+                table, part, start, {side: count(table, side, self.item_count, self.top_n) for side in self.sides}
+            )
+            if self.hot:
+                against_hot = to_sparse(count(table, "hot", self.hot, UNCUT), self.hot)
+                self.save_pieces(table, f"block-{part}", against_hot.T.tocsr(), start, self.top_n + 1)
+        return truncation
+
+    def save_pieces(self, table: str, name: str, hot_rows: sparse.csr_array, first_column: int, top_n: int) -> None:
+        for side, (start, stop, _) in self.sides.items():
+            start = max(start, first_column)
+            if (piece := hot_rows[:, start - first_column : max(start, stop) - first_column].sorted_indices()).nnz:
+                cut = cut_rows(piece.indptr, piece.indices + start, piece.data, top_n)
+                write_bundle(self.pieces / (side + table) / name, cut._asdict())
+
+    def join_hot_rows(self, table: str) -> dict[str, Truncation]:
+        def pieces(side: str) -> Iterable[Table]:
+            return (Table(**read_bundle(place)) for place in (self.pieces / (side + table)).children())
+
+        return self._write(table, 0, 0, {side: self._join(pieces(side)) for side in self.sides})
+
+    def _join(self, pieces: Iterable[Table]) -> Table:
+        entries, total = [np.empty((3, 0), np.int32)], np.zeros(self.hot, np.int64)
+        for piece in pieces:
+            rows = np.repeat(np.arange(self.hot, dtype=np.int32), np.diff(piece.offsets))
+            entries.append(np.array([rows, piece.neighbors, piece.counts]))
+            total += piece.total
+        rows, neighbors, counts = np.hstack(entries)
+        whole = sparse.csr_array((counts.astype(np.int64), (rows, neighbors)), shape=(self.hot, self.item_count))
+        if whole.nnz and whole.data.max() > UNCUT:
+            raise InputError("Two items co-occur more than 2³¹ times, which a table cannot hold. Lower tables.window.")
+        return cut_rows(whole.indptr, whole.indices, whole.data, self.top_n)._replace(total=total)
+
+    def _write(self, table: str, part: int, first_row: int, sides: dict[str, Table]) -> dict[str, Truncation]:
+        write_rows(self.folder / table, part, first_row, sides)
+        return {side + table: Truncation.of(rows) for side, rows in sides.items()}

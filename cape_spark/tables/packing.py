@@ -1,0 +1,97 @@
+"""The Spark stage that packs every shard's spans, for whichever products are to be counted."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyspark.sql import SparkSession
+
+from cape_spark.data.events import Events
+from cape_spark.data.items import ItemCounts, map_item_lookup
+from cape_spark.data.rows import Role
+from cape_spark.data.shards import Shard
+from cape_spark.data.splits import Split
+from cape_spark.errors import InputError
+from cape_spark.settings import TableSettings
+from cape_spark.storage.cache import Cache
+from cape_spark.storage.places import Place
+from cape_spark.tables.blocks import StoredSpans, write_spans
+from cape_spark.tables.spans import Product, Sequences
+from cape_spark.tasks import run_tasks
+
+_NAMED_BOTS = 20
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """What tables are counted from: a split's training events, and their item table."""
+
+    events: Events
+    split: Split
+    items: ItemCounts
+    items_folder: Place
+    settings: TableSettings
+    cache: Cache
+
+    def sequences(self, shard: Shard) -> Sequences:
+        training = self.split.events(shard, Role.TRAIN)
+        indexes = map_item_lookup(self.items_folder, self.cache).find(shard.item_ids)
+        visits = shard.visits[training] if len(shard.visits) else shard.visits
+        events = shard.by_user(shard.items, training)
+        return Sequences(events, visits, indexes, self.settings.window, self.settings.max_user_items)
+
+
+@dataclass(frozen=True)
+class Bots:
+    """The users who were left out for having too many distinct items."""
+
+    users: int
+    events: int
+    user_ids: list[str]
+    """The first few."""
+
+
+class PackedSpans(NamedTuple):
+    stored: dict[Any, StoredSpans]
+    costs: np.ndarray
+    """Of counting all products, for each cell of the grid."""
+    bots: Bots
+
+
+def pack_spans(
+    spark: SparkSession, corpus: Corpus, products: Mapping[Any, tuple[Product, int]], work: Place
+) -> PackedSpans:
+    """`products` holds, under keys of the caller's choice, each product and the most entries that its rows keep."""
+    shards, item_count = corpus.events.shards, corpus.items.items
+    folders: dict[Hashable, Place] = {key: work / f"spans-{number}" for number, key in enumerate(products)}
+
+    def pack(number: int) -> tuple[dict[Hashable, int], np.ndarray, Bots]:
+        shard = Shard.read(shards[number])
+        sequences = corpus.sequences(shard)
+        column_counts, costs = {}, []
+        for key, (product, top_n) in products.items():
+            packed = sequences.pack(product)
+            costs.append(write_spans(folders[key], number, packed, item_count, top_n / len(shards)))
+            column_counts[key] = len(packed.columns)
+        named = shard.user_ids.take(sequences.bots[:_NAMED_BOTS]).to_pylist()
+        return (
+            column_counts,
+            np.sum(costs, axis=0),
+            Bots(len(sequences.bots), sequences.bot_events, list(map(str, named))),
+        )
+
+    column_counts, costs, found = zip(*run_tasks(spark, "Packing sequences", pack, range(len(shards))), strict=True)
+    named = sorted(user for bots in found for user in bots.user_ids)[:_NAMED_BOTS]
+    bots = Bots(sum(bots.users for bots in found), sum(bots.events for bots in found), named)
+    if bots.events > corpus.settings.max_bot_share * corpus.items.events:
+        raise InputError(
+            f"Users with more than {corpus.settings.max_user_items:,} distinct items ({', '.join(named)}) hold "
+            f"{bots.events / corpus.items.events:.1%} of the events. Raise tables.max_user_items to count them, "
+            "or tables.max_bot_share to leave them out."
+        )
+    stored = {
+        key: StoredSpans(folder, tuple(counts[key] for counts in column_counts), item_count, corpus.cache)
+        for key, folder in folders.items()
+    }
+    return PackedSpans(stored, np.sum(costs, axis=0), bots)

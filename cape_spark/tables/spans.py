@@ -1,0 +1,151 @@
+"""Turns one shard's sequences into the spans that the kernel counts. U and W differ only in a span's extent."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit, uint64
+
+from cape_spark.arrays import Ragged
+from cape_spark.sorting import first_in_row, order_within
+from cape_spark.tables.kernel import Spans
+from cape_spark.tables.lookup import USER
+
+
+class Selection(NamedTuple):
+    """The indexes from `start` up to `stop`, or those of them that are in `only`."""
+
+    start: int
+    stop: int
+    only: np.ndarray | None = None
+
+    def holds(self, indexes: np.ndarray) -> np.ndarray:
+        in_range = (indexes >= self.start) & (indexes < self.stop)
+        return in_range if self.only is None else in_range & np.isin(indexes, self.only)
+
+
+class Product(NamedTuple):
+    """Some rows and columns of U or W."""
+
+    table: str
+    rows: Selection
+    columns: Selection
+
+
+class Packed(NamedTuple):
+    """One shard's share of a product."""
+
+    records: np.ndarray
+    """int32 [spans, 3], ordered by row: the row, and the span's start and length in `columns`."""
+    columns: np.ndarray
+
+
+class Sequences:
+    """One shard's training events, less those of users with too many distinct items."""
+
+    def __init__(
+        self, events: Ragged, visits: np.ndarray, indexes: np.ndarray, window: int, max_user_items: int
+    ) -> None:
+        """`events` holds each user's items as places in `indexes`, and `visits` is in step with it or empty."""
+        # Renumbered in index order, the shard's items sort by row in an array no larger than the shard.
+        order = np.argsort(indexes)
+        places = np.empty(len(order), np.int32)
+        places[order] = np.arange(len(order))
+        events = Ragged(events.offsets, places[events.values])
+        self._indexes, self._window = indexes[order], window
+
+        baskets = events.where(first_in_row(events, len(indexes)))
+        self.bots = np.flatnonzero(baskets.lengths > max_user_items)
+        self.bot_events = int(events.lengths[self.bots].sum())
+        if len(self.bots):
+            is_person = baskets.lengths <= max_user_items
+            visits = visits[is_person[events.owners]] if len(visits) else visits
+            baskets, events = baskets.take(np.flatnonzero(is_person)), events.take(np.flatnonzero(is_person))
+        self._baskets = baskets
+        self._sequences = _split_visits(events, visits) if len(visits) else events
+
+    def pack(self, product: Product) -> Packed:
+        runs, reach = (self._baskets, 2**31) if product.table == USER else (self._sequences, self._window)
+        kinds = product.rows.holds(self._indexes) * _ROW + product.columns.holds(self._indexes) * _COLUMN
+        return Packed(*_pack(runs, reach, self._indexes, kinds.astype(np.uint8)))
+
+    def spans(self, product: Product) -> Spans:
+        """The product within this shard alone."""
+        records, columns = self.pack(product)
+        return gather([records], np.zeros(1, np.int64), columns, product.rows.start, product.rows.stop)
+
+
+def gather(records: list[np.ndarray], bases: np.ndarray, columns: np.ndarray, start: int, stop: int) -> Spans:
+    """The spans of rows `start` up to `stop`, from the records of shards whose columns begin at `bases`."""
+    offsets = np.zeros(stop - start + 2, np.int64)
+    for part in records:
+        _count_records(part, start, stop, offsets)
+    np.cumsum(offsets, out=offsets)
+    starts, lengths = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int32)
+    for part, base in zip(records, bases, strict=True):
+        _place_records(part, base, start, stop, offsets, starts, lengths)
+    return Spans(offsets[:-1], starts, lengths, columns)
+
+
+_ROW, _COLUMN = 1, 2
+
+
+def _split_visits(events: Ragged, visits: np.ndarray) -> Ragged:
+    order = order_within(events.offsets, visits)
+    boundaries = np.union1d(events.offsets, np.flatnonzero(np.diff(visits[order])) + 1)
+    return Ragged(boundaries, events.values[order])
+
+
+@njit(cache=True, nogil=True)
+def _pack(runs: Ragged, reach: int, indexes: np.ndarray, kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A span for each event on a row: the events on columns within `reach` of it in its run, if there are others."""
+    offsets, items = runs
+    columns = np.empty(len(items) + 1, np.int32)
+    columns_before = np.zeros(len(items) + 1, np.int32)
+    size = uint64(0)
+    for event in range(uint64(len(items))):
+        item = uint64(items[event])
+        columns[size] = indexes[item]
+        size += uint64(kinds[item] >= _COLUMN)
+        columns_before[event + uint64(1)] = size
+
+    # A counting sort by item: the first pass sizes each item's run, and the second fills it.
+    spans = np.empty((len(items) + 1, 3), np.int32)
+    next_record = np.zeros(len(indexes) + 1, np.int32)
+    count = uint64(0)
+    for run in range(len(offsets) - 1):
+        first, end = offsets[run], offsets[run + 1]
+        for event in range(first, end):
+            item = uint64(items[uint64(event)])
+            start = columns_before[uint64(max(first, event - reach))]
+            length = columns_before[uint64(min(end, event + reach + 1))] - start
+            spans[count, 0], spans[count, 1], spans[count, 2] = item, start, length
+            is_needed = kinds[item] & _ROW & (length > (kinds[item] >= _COLUMN))
+            next_record[item + uint64(1)] += is_needed
+            count += uint64(is_needed)
+    next_record = np.cumsum(next_record).astype(np.int32)
+    records = np.empty((np.int64(count), 3), np.int32)
+    for span in range(count):
+        item = uint64(spans[span, 0])
+        record = uint64(next_record[item])
+        records[record, 0], records[record, 1], records[record, 2] = indexes[item], spans[span, 1], spans[span, 2]
+        next_record[item] += 1
+    return records, columns[: np.int64(size)]
+
+
+@njit(cache=True, nogil=True)
+def _count_records(records: np.ndarray, start: int, stop: int, offsets: np.ndarray) -> None:
+    for record in range(len(records)):
+        if start <= records[record, 0] < stop:
+            offsets[uint64(records[record, 0] - start + 2)] += 1
+
+
+@njit(cache=True, nogil=True)
+def _place_records(
+    records: np.ndarray, base: int, start: int, stop: int, offsets: np.ndarray, starts: np.ndarray, lengths: np.ndarray
+) -> None:
+    for record in range(len(records)):
+        if start <= records[record, 0] < stop:
+            row = uint64(records[record, 0] - start + 1)
+            span = uint64(offsets[row])
+            starts[span], lengths[span] = base + records[record, 1], records[record, 2]
+            offsets[row] += 1

@@ -1,0 +1,5 @@
+"""spark-submit jobs/refresh.py --config FILE"""
+
+from cape_spark.cli import submit
+
+submit("refresh")

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from cape_spark import load_settings
+from cape_spark.pipeline.session import start_spark
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """Local Spark with Delta, started as `cape` starts it."""
+    overrides = [
+        "interactions.path=unused",
+        "output.format=delta",
+        "spark.master=local[2]",
+        "spark.sql.shuffle.partitions=2",
+        "spark.databricks.delta.snapshotPartitions=1",
+        f"spark.sql.warehouse.dir={tmp_path_factory.mktemp('warehouse')}",
+    ]
+    with start_spark(load_settings(overrides=overrides)) as session:
+        yield session
