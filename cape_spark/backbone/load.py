@@ -1,0 +1,60 @@
+"""From a folder to a backbone that is ready to search."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+
+import torch
+from tokenizers import Tokenizer
+
+from cape_spark.backbone.checkpoint import check_checkpoint, load_tokenizer, read_config
+from cape_spark.backbone.decoder_only import DecoderOnly
+from cape_spark.backbone.model import Model
+from cape_spark.backbone.t5 import T5
+from cape_spark.errors import InputError
+from cape_spark.settings import BackboneSettings
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+@dataclass(frozen=True)
+class Backbone:
+    settings: BackboneSettings
+    tokenizer: Tokenizer
+    model: Model
+    device: torch.device
+
+
+def load_backbone(settings: BackboneSettings, folder: Path, device: str) -> Backbone:
+    """`device` is `cpu` or `cuda:N`."""
+    check_checkpoint(settings, folder)
+    place = torch.device(device)
+    if place.type == "cuda" and (place.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"backbone.device asks for {device}, and torch finds {torch.cuda.device_count()} GPUs.")
+    # fp16 keeps far more of fp32's lists than bf16 does.
+    automatic = torch.float32 if place.type == "cpu" else torch.float16
+    dtype = automatic if settings.dtype == "auto" else getattr(torch, settings.dtype)
+    with torch.inference_mode():
+        model = _model_class(settings, folder)(folder, place, dtype)
+    if place.type == "cpu":
+        _keep_freed_memory()
+    return Backbone(settings, load_tokenizer(folder), model, place)
+
+
+def _model_class(settings: BackboneSettings, folder: Path) -> type[Model]:
+    if not settings.plugin:
+        return T5 if read_config(folder)["model_type"] == "t5" else DecoderOnly
+    try:
+        return resolve_name(settings.plugin)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"backbone.plugin names {settings.plugin}, which cannot be imported: {error}") from error
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel, and faulting the next one in costs more than computing it."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,102 @@
+"""Log-probabilities of semantic IDs for a batch of prompts. No prefix of a prompt runs through the model twice."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cape_spark.arrays import PAD
+from cape_spark.backbone.attention import ranks_within
+from cape_spark.backbone.catalog import Catalog
+from cape_spark.backbone.model import Context, Step
+from cape_spark.backbone.trie import ENDED
+from cape_spark.errors import InputError
+
+NODE_BITS = 32
+
+
+class Visits(NamedTuple):
+    """The nodes of one level that the model has run."""
+
+    keys: Tensor  # [rows]: owner and node in one number
+    paths: Tensor  # [rows, level + 1], as in `Step`
+    log_probs: Tensor  # [rows, codes + 1]
+
+
+class Scorer:
+    def __init__(self, catalog: Catalog, context: Context) -> None:
+        self.catalog, self.context = catalog, context
+        self.prompt_count = len(context.start_tokens)
+        self._slots_used = torch.zeros_like(context.start_tokens)
+        self._visits: list[Visits] = []
+        self._overflowed = torch.zeros((), dtype=torch.bool, device=catalog.device)
+
+    def visit(self, level: int, owners: Tensor, nodes: Tensor) -> tuple[Visits, Tensor]:
+        """Run the nodes that are new, whose parents must not be. Gives the level's visits, and each node's row."""
+        wanted = owners << NODE_BITS | nodes
+        if level == len(self._visits):
+            keys, rows = wanted.unique(return_inverse=True)
+            self._visits.append(self._run(level, keys))
+            return self._visits[level], rows
+        known = self._visits[level]
+        new = wanted[~torch.isin(wanted, known.keys)].unique()
+        if len(new):
+            self._visits[level] = Visits(*map(torch.cat, zip(known, self._run(level, new), strict=True)))
+        return self._visits[level], self._rows_of(level, wanted)
+
+    def score(self, owners: Tensor, leaves: Tensor) -> Tensor:
+        """ℓ of each leaf after its owner's prompt, by teacher forcing wherever the search has not been."""
+        catalog = self.catalog
+        keys, repeats = (owners << NODE_BITS | leaves).unique(return_inverse=True)
+        owners, leaves = _split(keys)
+        lineage = catalog.lineage(leaves)
+        totals = torch.zeros(len(keys), device=catalog.device)
+        paths = torch.full((len(keys), catalog.depth + 1), PAD, device=catalog.device)
+        has_suffix = len(catalog.suffix) > 0
+        for level, nodes in enumerate(lineage if has_suffix else lineage[:-1]):
+            going = (catalog.code[nodes] != ENDED if has_suffix else catalog.asks_model(nodes)).nonzero()[:, 0]
+            if not len(going):
+                break
+            visits, rows = self.visit(level, owners[going], nodes[going])
+            codes = catalog.code[lineage[level + 1][going]] if level < catalog.depth else ENDED
+            totals[going] += visits.log_probs[rows, codes]
+            paths[going, : level + 1] = visits.paths[rows]
+
+        # The suffix's last token is only predicted, so it needs no row.
+        for place in range(1, len(catalog.suffix) if len(keys) else 0):
+            outputs, paths = self._extend(owners, catalog.suffix[place - 1].expand(len(owners)), paths)
+            totals += catalog.over_vocabulary(outputs, catalog.suffix[place : place + 1])[:, 0]
+        if self._overflowed | ~totals.isfinite().all():
+            raise InputError(
+                "The backbone's scores are not finite. If it runs in float16, its activations overflow: "
+                'set backbone.dtype to "bfloat16" or "float32". Otherwise its weights are broken.'
+            )
+        return totals[repeats]
+
+    def _run(self, level: int, keys: Tensor) -> Visits:
+        catalog, (owners, nodes) = self.catalog, _split(keys)
+        if level == 0:
+            tokens, parent_paths = self.context.start_tokens[owners], keys.new_empty(len(keys), 0)
+        else:
+            tokens = catalog.codebooks[level - 1][catalog.code[nodes]]
+            parents = self._rows_of(level - 1, owners << NODE_BITS | catalog.parent[nodes])
+            parent_paths = self._visits[level - 1].paths[parents]
+        outputs, paths = self._extend(owners, tokens, parent_paths)
+        return Visits(keys, paths, catalog.next_log_probs(level, nodes, outputs))
+
+    def _extend(self, owners: Tensor, tokens: Tensor, parent_paths: Tensor) -> tuple[Tensor, Tensor]:
+        paths = functional.pad(parent_paths, (1, 0))
+        paths[:, 0] = self._slots_used[owners] + ranks_within(owners)
+        self._slots_used.index_add_(0, owners, torch.ones_like(owners))
+        outputs = self.context.extend(Step(owners, tokens, paths))
+        self._overflowed |= ~outputs.sum(dtype=torch.float32).isfinite()
+        return outputs, paths
+
+    def _rows_of(self, level: int, keys: Tensor) -> Tensor:
+        known, order = self._visits[level].keys.sort()
+        return order[torch.searchsorted(known, keys)]
+
+
+def _split(keys: Tensor) -> tuple[Tensor, Tensor]:
+    return keys >> NODE_BITS, keys & (2**NODE_BITS - 1)
