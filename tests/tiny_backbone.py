@@ -92,24 +92,24 @@ DECODER_CONFIG = {
 
 
 def t5_shapes(config):
-    inner = HEADS * config["d_kv"]
-    attention = {"q": (inner, WIDTH), "k": (inner, WIDTH), "v": (inner, WIDTH), "o": (WIDTH, inner)}
+    width, inner = config["d_model"], HEADS * config["d_kv"]
+    attention = {"q": (inner, width), "k": (inner, width), "v": (inner, width), "o": (width, inner)}
     inputs = ["wi_0", "wi_1"] if "gated" in config.get("feed_forward_proj", "") else ["wi"]
-    dense = {**dict.fromkeys(inputs, (INNER, WIDTH)), "wo": (WIDTH, INNER)}
+    dense = {**dict.fromkeys(inputs, (config["d_ff"], width)), "wo": (width, config["d_ff"])}
     stacks = {
         "encoder": {"SelfAttention": attention, "DenseReluDense": dense},
         "decoder": {"SelfAttention": attention, "EncDecAttention": attention, "DenseReluDense": dense},
     }
-    shapes = {"shared": (config["vocab_size"], WIDTH)}
+    shapes = {"shared": (config["vocab_size"], width)}
     if config.get("tie_word_embeddings") is False:
         shapes["lm_head"] = shapes["shared"]
     for stack, modules in stacks.items():
-        shapes[f"{stack}.final_layer_norm"] = (WIDTH,)
+        shapes[f"{stack}.final_layer_norm"] = (width,)
         shapes[f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"] = (8, HEADS)
         for block in range(LAYERS):
             for place, (module, parts) in enumerate(modules.items()):
                 layer = f"{stack}.block.{block}.layer.{place}"
-                shapes[f"{layer}.layer_norm"] = (WIDTH,)
+                shapes[f"{layer}.layer_norm"] = (width,)
                 shapes |= {f"{layer}.{module}.{part}": shape for part, shape in parts.items()}
     return {f"{name}.weight": shape for name, shape in shapes.items()}
 

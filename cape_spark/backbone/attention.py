@@ -1,5 +1,6 @@
 """Attention for many rows that share their prompt's one copy of the keys and values."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from cape_spark.arrays import PAD, Ragged
+from cape_spark.backbone.attention_kernel import SIZE_MULTIPLE, attend
+from cape_spark.backbone.layers import is_cpu_fp32
 
 
 class Sight(NamedTuple):
@@ -21,8 +24,40 @@ class Sight(NamedTuple):
     """fp32 [heads, 2 * reach + 1]: what is added to a score, by the key's position less the row's, from -reach."""
 
 
-class Attention:
-    """One pass's attention, for every layer. A layer's memory is [owners, places, key or value, heads, size]."""
+Attention = Callable[[Tensor, Tensor], Tensor]
+"""From queries, [rows, heads * size], and a layer's memory, to the mixed values, shaped like the queries."""
+
+
+def plan_attention(sight: Sight, memory: Tensor, heads: int, scale: float) -> Attention:
+    """One pass's attention, for every layer."""
+    kind = KernelAttention if _suits_kernel(memory) else MaskedAttention
+    return kind(sight, memory, heads, scale)
+
+
+def _suits_kernel(memory: Tensor) -> bool:
+    return is_cpu_fp32(memory) and memory.shape[-1] % SIZE_MULTIPLE == 0
+
+
+class KernelAttention:
+    def __init__(self, sight: Sight, memory: Tensor, heads: int, scale: float) -> None:
+        parts = (*sight[:-1], torch.empty(heads, 0) if sight.bias is None else sight.bias)
+        self.sight = [part.contiguous().numpy() for part in parts]
+        self.shape, self.scale = (len(sight.owners), heads, memory.shape[-1]), scale
+
+    def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
+        mixed = torch.empty(queries.shape)
+        attend(
+            queries.numpy().reshape(self.shape),
+            memory.numpy(),
+            *self.sight,
+            self.scale,
+            mixed.numpy().reshape(self.shape),
+        )
+        return mixed
+
+
+class MaskedAttention:
+    """torch's fused attention over each owner's whole memory, which is the faster way on a GPU."""
 
     def __init__(self, sight: Sight, memory: Tensor, heads: int, scale: float) -> None:
         self.sight, self.heads, self.scale = sight, heads, scale
@@ -33,7 +68,6 @@ class Attention:
         self.rank_count, self.places = torch.stack([self.ranks.max() + 1, furthest]).tolist()
 
     def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
-        """[rows, heads * size] in, and out."""
         # Heads that share a key head stand in line as further rows, so that no key is repeated.
         grid = queries.new_zeros(self.owner_count, self.key_heads, self.rank_count, queries.shape[1] // self.key_heads)
         grid[self.sight.owners, :, self.ranks] = queries.unflatten(1, (self.key_heads, -1))
@@ -64,11 +98,14 @@ class Attention:
 
 
 class Memory:
-    """Every layer's keys and values for a batch."""
+    """A batch's keys and values. Each layer is [owners, places, key or value, heads, size]."""
 
     def __init__(self, shape: tuple[int, int, int, int, int], device: torch.device, dtype: torch.dtype) -> None:
         layers, owners, places, heads, size = shape
-        self.layers = torch.zeros(layers, owners, places, 2, heads, size, device=device, dtype=dtype)
+        self.layers = torch.empty(layers, owners, places, 2, heads, size, device=device, dtype=dtype)
+        if not _suits_kernel(self.layers):
+            # A mask does not hide the NaNs that unwritten memory may hold.
+            self.layers.zero_()
 
     def addresses(self, owners: Tensor, places: Tensor) -> Tensor:
         """Where to `write` these places. The memory grows to hold them."""
@@ -78,7 +115,12 @@ class Memory:
         return owners * self.layers.shape[2] + places
 
     def write(self, layer: int, addresses: Tensor, keys_and_values: Tensor) -> None:
-        self.layers[layer].view(-1, keys_and_values.shape[1]).index_copy_(0, addresses, keys_and_values)
+        rows = self.layers[layer].view(-1, keys_and_values.shape[1])
+        if is_cpu_fp32(rows):
+            # numpy copies whole rows, where torch goes value by value.
+            rows.numpy()[addresses.numpy()] = keys_and_values.numpy()
+        else:
+            rows.index_copy_(0, addresses, keys_and_values)
 
 
 def ranks_within(owners: Tensor) -> Tensor:

@@ -1,20 +1,18 @@
 """The trie on the model's device, and how the model's outputs become log-probabilities of its branches."""
 
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cape_spark.backbone.layers import Linear
+from cape_spark.backbone.layers import Logits
 from cape_spark.backbone.load import Backbone
 from cape_spark.backbone.trie import ENDED, Trie
 from cape_spark.errors import InputError
 
 LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**28}
-HEAD_ALIGNMENT = 64
 
 
 class Catalog:
@@ -37,9 +35,9 @@ class Catalog:
             raise InputError("The output layer at backbone.path holds weights that are not finite in backbone.dtype.")
         self.vocabulary_size = len(head)
         if self.softmax == "vocabulary":
-            self._vocabulary_logits = _logits_of(head)
+            self._vocabulary_logits = Logits(head)
         else:
-            self._codebook_logits = [_logits_of(head[codebook]) for codebook in self.codebooks]
+            self._codebook_logits = [Logits(head[codebook]) for codebook in self.codebooks]
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """The array on the device. A CPU shares it, read-only or not: nothing here writes to it."""
@@ -83,13 +81,5 @@ class Catalog:
     def over_vocabulary(self, outputs: Tensor, tokens: Tensor) -> Tensor:
         """[rows, tokens]: these tokens' log-probabilities among all."""
         pieces = outputs.split(max(1, LOGITS_AT_ONCE[self.device.type] // self.vocabulary_size))
-        return torch.cat([self._vocabulary_logits(piece).log_softmax(dim=1)[:, tokens] for piece in pieces])
-
-
-def _logits_of(head: Tensor) -> Callable[[Tensor], Tensor]:
-    """Logits come out in fp32: 16 bits would round close candidates together."""
-    if head.is_cpu or head.dtype == torch.float32:
-        return Linear(head.float())
-    # cuBLAS is several times slower on a ragged edge.
-    aligned = functional.pad(head, (0, 0, 0, -len(head) % HEAD_ALIGNMENT))
-    return lambda outputs: torch.mm(outputs.to(head.dtype), aligned.T, out_dtype=torch.float32)[:, : len(head)]
+        log_probs = (self._vocabulary_logits(piece).log_softmax(dim=1) for piece in pieces)
+        return torch.cat([rows.gather(1, tokens.expand(len(rows), -1)) for rows in log_probs])

@@ -82,7 +82,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    """The tokenizer that `transformers` would load, with no padding and no truncation."""
+    """The tokenizer that was saved with the model, with no padding and no truncation."""
     if not any((folder / name).is_file() for name in TOKENIZER_FILES):
         raise InputError(f"The folder at backbone.path holds no tokenizer: none of {', '.join(TOKENIZER_FILES)}.")
     described = folder / "tokenizer_config.json"

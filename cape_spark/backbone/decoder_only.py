@@ -1,5 +1,6 @@
 """Llama, Qwen2 and Qwen3: the decoder-only models of LC-Rec, MiniOneRec and OpenOneRec."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +9,9 @@ import torch
 from torch import Tensor
 
 from cape_spark.arrays import PAD, Ragged, offsets_of, positions_of
-from cape_spark.backbone.attention import Attention, Memory, Sight, no_paths, prompt_rows
+from cape_spark.backbone.attention import Memory, Sight, no_paths, plan_attention, prompt_rows
 from cape_spark.backbone.checkpoint import Config, activation_name, read_config, rope_parameters
-from cape_spark.backbone.layers import FeedForward, Linear, normalise
+from cape_spark.backbone.layers import Linear, feed_forward, normalise, project_tokens
 from cape_spark.backbone.model import Step
 from cape_spark.backbone.weights import Weights
 
@@ -21,7 +22,7 @@ class Block:
     head_gains: Tensor | None
     """[query heads + key heads, size]: the gains of Qwen3's norm over each head."""
     output: Linear
-    feed_forward: FeedForward
+    feed_forward: Callable[[Tensor], Tensor]
 
 
 class DecoderOnly:
@@ -47,19 +48,24 @@ class DecoderOnly:
 
     def _block(self, weights: Weights, config: Config, layer: str) -> Block:
         attention, norm = f"{layer}.self_attn", f"{layer}.post_attention_layernorm"
+        # Rotary positions pair value i of a head with value i + size / 2. Side by side, a pair is a complex number.
+        paired = torch.arange(self.size).view(2, -1).T.flatten()
+        order = torch.arange((self.heads + 2 * self.key_heads) * self.size).view(-1, self.size)
+        order[: -self.key_heads] = order[: -self.key_heads, paired]
+        weight, bias = weights.product(*(f"{attention}.{part}_proj" for part in "qkv"), norm=f"{layer}.input_layernorm")
         head_gains = None
         if config["model_type"] == "qwen3":
-            query_gain, key_gain = weights[f"{attention}.q_norm.weight"], weights[f"{attention}.k_norm.weight"]
+            query_gain, key_gain = (weights[f"{attention}.{part}_norm.weight"][paired] for part in "qk")
             head_gains = torch.cat([query_gain.expand(self.heads, -1), key_gain.expand(self.key_heads, -1)])
         return Block(
-            weights.linear(*(f"{attention}.{part}_proj" for part in "qkv"), norm=f"{layer}.input_layernorm"),
+            Linear(weight[order.flatten()], None if bias is None else bias[order.flatten()]),
             head_gains,
             weights.linear(f"{attention}.o_proj"),
-            FeedForward(
+            feed_forward(
                 activation_name(config),
                 weights.linear(f"{layer}.mlp.gate_proj", norm=norm),
                 weights.linear(f"{layer}.mlp.up_proj", norm=norm),
-                weights.linear(f"{layer}.mlp.down_proj"),
+                *weights.product(f"{layer}.mlp.down_proj"),
             ),
         )
 
@@ -91,24 +97,31 @@ class DecoderOnly:
     def run(self, tokens: Tensor, sight: Sight, memory: Memory, places: Tensor, memory_only: bool = False) -> Tensor:
         """Pass rows through the blocks, keeping their keys and values at `places`."""
         addresses = memory.addresses(sight.owners, places)
-        attention = Attention(sight, memory.layers[0], self.heads, scale=self.size**-0.5)
+        attention = plan_attention(sight, memory.layers[0], self.heads, scale=self.size**-0.5)
         angles = sight.positions[:, None, None] * self.frequencies
-        cosines, sines = angles.cos() * self.rotation_scale, angles.sin() * self.rotation_scale
+        rotations = torch.complex(angles.cos(), angles.sin()) * self.rotation_scale
         query_width, turned_width = self.heads * self.size, (self.heads + self.key_heads) * self.size
 
-        hidden = self.embedding[tokens].float()
+        hidden = self.embedding.index_select(0, tokens).float()
         for layer, block in enumerate(self.blocks):
-            projected = block.projections(normalise(hidden, self.epsilon))
-            turned = projected[:, :turned_width].unflatten(1, (-1, self.size))
-            if block.head_gains is not None:
-                turned.copy_(normalise(turned.float(), self.epsilon) * block.head_gains)
-            _rotate(turned, cosines, sines)
+            if layer == 0:
+                projected = project_tokens(block.projections, self.embedding, tokens, self.epsilon)
+            else:
+                projected = block.projections(normalise(hidden, self.epsilon))
+            self._rotate(projected[:, :turned_width].unflatten(1, (-1, self.size)), block.head_gains, rotations)
             memory.write(layer, addresses, projected[:, query_width:])
             if memory_only and block is self.blocks[-1]:
                 break
             hidden += block.output(attention(projected[:, :query_width], memory.layers[layer]))
             hidden += block.feed_forward(normalise(hidden, self.epsilon))
         return hidden
+
+    def _rotate(self, heads: Tensor, gains: Tensor | None, rotations: Tensor) -> None:
+        turned = heads.float()
+        if gains is not None:
+            turned = normalise(turned.flatten(0, 1), self.epsilon).view(heads.shape).mul_(gains)
+        torch.view_as_complex(turned.unflatten(2, (-1, 2))).mul_(rotations)
+        heads.copy_(turned)
 
 
 @dataclass(frozen=True)
@@ -126,13 +139,6 @@ class DecoderOnlyContext:
         sight = Sight(step.owners, lengths, paths, lengths + on_path.sum(dim=1) - 1)
         hidden = self.model.run(step.tokens, sight, self.memory, paths[:, 0])
         return normalise(hidden, self.model.epsilon).mul_(self.model.output_gain)
-
-
-def _rotate(heads: Tensor, cosines: Tensor, sines: Tensor) -> None:
-    first, second = heads.chunk(2, dim=-1)
-    turned_first = (first * cosines).addcmul_(second, sines, value=-1)
-    second.copy_((second * cosines).addcmul_(first, sines))
-    first.copy_(turned_first)
 
 
 def _rotary_frequencies(folder: Path, config: Config, size: int) -> tuple[Tensor, float]:

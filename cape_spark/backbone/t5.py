@@ -1,6 +1,7 @@
 """T5, plain or gated: the encoder-decoder of TIGER and LETTER."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +9,9 @@ import torch
 from torch import Tensor
 
 from cape_spark.arrays import Ragged
-from cape_spark.backbone.attention import Attention, Memory, Sight, no_paths, prompt_rows
+from cape_spark.backbone.attention import Attention, Memory, Sight, no_paths, plan_attention, prompt_rows
 from cape_spark.backbone.checkpoint import activation_name, read_config
-from cape_spark.backbone.layers import FeedForward, Linear, normalise
+from cape_spark.backbone.layers import Linear, feed_forward, normalise, project_tokens
 from cape_spark.backbone.model import Step
 from cape_spark.backbone.weights import Weights
 
@@ -19,7 +20,7 @@ from cape_spark.backbone.weights import Weights
 class Block:
     projections: Linear
     output: Linear
-    feed_forward: FeedForward
+    feed_forward: Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,12 @@ class T5Context:
         self.prompt = model.memory(len(model.decoder), prompts.row_count, longest)
         addresses = self.prompt.addresses(owners, positions)
         sight = Sight(owners, self.lengths[owners], no_paths(owners), positions, model.bias(longest, encoder=True))
-        attention = Attention(sight, self.prompt.layers[0], model.heads, scale=1.0)
-        hidden = model.embedding[tokens].float()
+        attention = plan_attention(sight, self.prompt.layers[0], model.heads, scale=1.0)
+        hidden = model.embedding.index_select(0, tokens).float()
         for block in model.encoder:
+            projected = block.projections(normalise(hidden, model.epsilon))
             # The encoder keeps nothing, so it borrows the memory that cross-attention is about to fill.
-            hidden += self._attend_to_self(block, hidden, attention, self.prompt, 0, addresses)
+            hidden += block.output(_attend_to_self(projected, attention, self.prompt, 0, addresses))
             hidden += block.feed_forward(normalise(hidden, model.epsilon))
         encoded = normalise(hidden, model.epsilon)
         for layer, crossing in enumerate(model.crossings):
@@ -100,25 +102,27 @@ class T5Context:
         addresses = self.tree.addresses(owners, paths[:, 0])
         zeros = torch.zeros_like(owners)
         ancestors = Sight(owners, zeros, paths, zeros, model.bias(paths.shape[1], encoder=False))
-        to_tree = Attention(ancestors, self.tree.layers[0], model.heads, scale=1.0)
+        to_tree = plan_attention(ancestors, self.tree.layers[0], model.heads, scale=1.0)
         whole_prompt = Sight(owners, self.lengths[owners], no_paths(owners), zeros)
-        to_prompt = Attention(whole_prompt, self.prompt.layers[0], model.heads, scale=1.0)
+        to_prompt = plan_attention(whole_prompt, self.prompt.layers[0], model.heads, scale=1.0)
 
-        hidden = model.embedding[tokens].float()
+        hidden = model.embedding.index_select(0, tokens).float()
         for layer, (block, crossing) in enumerate(zip(model.decoder, model.crossings, strict=True)):
-            hidden += self._attend_to_self(block, hidden, to_tree, self.tree, layer, addresses)
+            if layer == 0:
+                projected = project_tokens(block.projections, model.embedding, tokens, model.epsilon)
+            else:
+                projected = block.projections(normalise(hidden, model.epsilon))
+            hidden += block.output(_attend_to_self(projected, to_tree, self.tree, layer, addresses))
             queries = crossing.queries(normalise(hidden, model.epsilon))
             hidden += crossing.output(to_prompt(queries, self.prompt.layers[layer]))
             hidden += block.feed_forward(normalise(hidden, model.epsilon))
         return normalise(hidden, model.epsilon).mul_(model.output_gain)
 
-    def _attend_to_self(
-        self, block: Block, hidden: Tensor, attention: Attention, memory: Memory, layer: int, addresses: Tensor
-    ) -> Tensor:
-        projected = block.projections(normalise(hidden, self.model.epsilon))
-        width = projected.shape[1] // 3
-        memory.write(layer, addresses, projected[:, width:])
-        return block.output(attention(projected[:, :width], memory.layers[layer]))
+
+def _attend_to_self(projected: Tensor, attention: Attention, memory: Memory, layer: int, addresses: Tensor) -> Tensor:
+    width = projected.shape[1] // 3
+    memory.write(layer, addresses, projected[:, width:])
+    return attention(projected[:, :width], memory.layers[layer])
 
 
 def _block(weights: Weights, block: str, feed_forward_place: int, activation: str) -> Block:
@@ -128,11 +132,11 @@ def _block(weights: Weights, block: str, feed_forward_place: int, activation: st
     return Block(
         weights.linear(f"{attention}.q", f"{attention}.k", f"{attention}.v", norm=f"{block}.layer.0.layer_norm"),
         weights.linear(f"{attention}.o"),
-        FeedForward(
+        feed_forward(
             activation,
             weights.linear(f"{dense}.wi_0" if gated else f"{dense}.wi", norm=norm),
             weights.linear(f"{dense}.wi_1", norm=norm) if gated else None,
-            weights.linear(f"{dense}.wo"),
+            *weights.product(f"{dense}.wo"),
         ),
     )
 

@@ -31,13 +31,16 @@ class Weights:
     def __getitem__(self, name: str) -> Tensor:
         return self.stored(name).float()
 
-    def linear(self, *modules: str, norm: str | None = None) -> Linear:
-        """These modules side by side as one product, with the gain of the norm before them folded in."""
+    def product(self, *modules: str, norm: str | None = None) -> tuple[Tensor, Tensor | None]:
+        """The weight and bias of these modules side by side, with the gain of the norm before them folded in."""
         weight = torch.cat([self[f"{module}.weight"] for module in modules])
         if norm:
             weight *= self[f"{norm}.weight"]
         bias = torch.cat([self[f"{module}.bias"] for module in modules]) if f"{modules[0]}.bias" in self else None
-        return Linear(weight.to(self.dtype), None if bias is None else bias.to(self.dtype))
+        return weight.to(self.dtype), None if bias is None else bias.to(self.dtype)
+
+    def linear(self, *modules: str, norm: str | None = None) -> Linear:
+        return Linear(*self.product(*modules, norm=norm))
 
 
 def _read(path: Path) -> dict[str, Tensor]:

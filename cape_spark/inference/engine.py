@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from cape_spark.arrays import PAD, Ragged, offsets_of, positions_of
+from cape_spark.backbone.batches import Batch, run_batches
 from cape_spark.backbone.catalog import Catalog
 from cape_spark.backbone.load import Backbone
 from cape_spark.backbone.prompts import Template
 from cape_spark.backbone.scorer import Scorer
 from cape_spark.backbone.search import search
 from cape_spark.backbone.trie import Trie
-from cape_spark.backbone.batches import Batch, run_batches
 from cape_spark.ranking.expansion import Expander
 from cape_spark.ranking.pool import Pool, Source
 from cape_spark.requests import Requests
