@@ -8,7 +8,7 @@ from cape_spark.arrays import PAD
 from cape_spark.ranking.expansion import expand_by_users
 from cape_spark.ranking.lists import Lists, min_max, top_lists
 from cape_spark.ranking.pool import Pool
-from cape_spark.ranking.sums import sums_at
+from cape_spark.ranking.sums import plain_mix, sums_at
 from cape_spark.requests import Requests
 from cape_spark.settings import RecommendSettings
 from cape_spark.tables.lookup import Tables
@@ -25,15 +25,20 @@ class Cape:
         return expand_by_users(self.tables, self.recommendable, self.settings.expansion, requests, beam)
 
     def rank(self, requests: Requests, pool: Pool) -> Lists:
-        """Step 2: score by N(ℓ) + weight × N(e). Step 3: leave place 1 to the backbone."""
+        """Step 2: add co-occurrence to the score. Step 3: leave place 1 to the backbone."""
         evidence = self.evidence(requests, pool.items)
-        score = min_max(pool.log_prob, pool.items) + self.settings.weight * min_max(evidence, pool.items)
+        score = self.score(pool, evidence, self.settings.weight)
         return top_lists(pool, score, evidence, self.settings.top_k, self.settings.lock_first)
+
+    @staticmethod
+    def score(pool: Pool, evidence: np.ndarray, weight: float) -> np.ndarray:
+        """N(ℓ) + weight × N(e)."""
+        return min_max(pool.log_prob, pool.items) + weight * min_max(evidence, pool.items)
 
     def evidence(self, requests: Requests, items: np.ndarray) -> np.ndarray:
         """e(c): the mean of W[i, c] over the history. `Tables.sequence` holds only tail columns, so the head gets 0."""
-        history, ones = requests.history, np.ones(requests.history.shape)
-        sums = sums_at(self.tables.sequence, history, ones, items)
+        mix = plain_mix(requests.history)
+        sums = sums_at(self.tables.sequence, mix, items)
         if self.settings.cooccurrence_for == "all":
-            sums += sums_at(self.tables.sequence_head, history, ones, items)
-        return sums / np.maximum((history != PAD).sum(axis=1, keepdims=True), 1)
+            sums += sums_at(self.tables.sequence_head, mix, items)
+        return sums / np.maximum((requests.history != PAD).sum(axis=1, keepdims=True), 1)

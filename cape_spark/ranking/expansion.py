@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cape_spark.ranking.sums import largest_sums
+from cape_spark.ranking.sums import largest_sums, plain_mix
 from cape_spark.requests import Requests
 from cape_spark.tables.lookup import Tables
 
@@ -19,5 +19,4 @@ def expand_by_users(
     tables: Tables, recommendable: np.ndarray, count: int, requests: Requests, beam: np.ndarray
 ) -> np.ndarray:
     """The tail items with the largest S > 0, where S(c) is the sum of U[i, c] over the history."""
-    history = requests.history
-    return largest_sums(tables.user, history, np.ones(history.shape), count, beam, requests.seen, recommendable)
+    return largest_sums(tables.user, plain_mix(requests.history), count, beam, requests.seen, recommendable)

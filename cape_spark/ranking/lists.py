@@ -22,31 +22,25 @@ class Lists:
 
 def top_lists(pool: Pool, score: np.ndarray, cooccurrence: np.ndarray, top_k: int, lock_first: bool) -> Lists:
     """The best of each pool by score, then ℓ, then index. A pool of popular items scores 0 and keeps its order."""
-    places = top_places(pool, score, top_k, lock_first)
+    places = _places(pool, score, top_k, lock_first)
     ranked = np.where(pool.source[:, :1] == Source.POPULAR, PAD, places)
     return Lists(
-        items=at_places(pool.items, places, PAD),
-        score=at_places(score, ranked, 0).astype(np.float32),
-        log_prob=at_places(pool.log_prob, places, 0),
-        cooccurrence=at_places(cooccurrence, ranked, 0).astype(np.float32),
-        source=at_places(pool.source, places, 0),
+        items=_at(pool.items, places, PAD),
+        score=_at(score, ranked, 0).astype(np.float32),
+        log_prob=_at(pool.log_prob, places, 0),
+        cooccurrence=_at(cooccurrence, ranked, 0).astype(np.float32),
+        source=_at(pool.source, places, 0),
     )
 
 
-def top_places(pool: Pool, score: np.ndarray, top_k: int, lock_first: bool) -> np.ndarray:
-    """The columns of the pool that `top_lists` lists, as [requests, top_k] padded with `PAD`."""
-    popular = pool.source[:, 0] == Source.POPULAR
-    return _top_places(pool.items, score.astype(np.float64, copy=False), pool.log_prob, popular, top_k, lock_first)
-
-
-def at_places(values: np.ndarray, places: np.ndarray, missing: float) -> np.ndarray:
-    return np.where(places == PAD, values.dtype.type(missing), np.take_along_axis(values, places, axis=1))
+def top_items(pool: Pool, score: np.ndarray, top_k: int, lock_first: bool) -> np.ndarray:
+    """The `items` of `top_lists` alone."""
+    return _at(pool.items, _places(pool, score, top_k, lock_first), PAD)
 
 
 def backbone_items(pool: Pool, top_k: int) -> np.ndarray:
     """The backbone's own lists: the beam's best items by ℓ."""
-    beam = Pool(np.where(pool.source == Source.COOCCURRENCE, PAD, pool.items), pool.log_prob, pool.source)
-    return at_places(pool.items, top_places(beam, pool.log_prob, top_k, lock_first=True), PAD)
+    return top_items(pool.beam(), pool.log_prob, top_k, lock_first=True)
 
 
 @njit(cache=True, nogil=True)
@@ -63,6 +57,15 @@ def min_max(values: np.ndarray, items: np.ndarray) -> np.ndarray:
                 if item != PAD:
                     scaled[request, place] = (values[request, place] - low) / (high - low)
     return scaled
+
+
+def _places(pool: Pool, score: np.ndarray, top_k: int, lock_first: bool) -> np.ndarray:
+    popular = pool.source[:, 0] == Source.POPULAR
+    return _top_places(pool.items, score.astype(np.float64, copy=False), pool.log_prob, popular, top_k, lock_first)
+
+
+def _at(values: np.ndarray, places: np.ndarray, missing: float) -> np.ndarray:
+    return np.where(places == PAD, values.dtype.type(missing), np.take_along_axis(values, places, axis=1))
 
 
 @njit(cache=True, nogil=True)

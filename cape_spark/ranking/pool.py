@@ -5,6 +5,8 @@ from enum import IntEnum
 
 import numpy as np
 
+from cape_spark.arrays import PAD
+
 
 class Source(IntEnum):
     """How an item entered the pool. The lower-case names are the `source` column's values."""
@@ -26,3 +28,11 @@ class Pool:
     items: np.ndarray  # int32
     log_prob: np.ndarray  # float32
     source: np.ndarray  # int8
+
+    def take(self, rows: np.ndarray) -> "Pool":
+        return Pool(self.items[rows], self.log_prob[rows], self.source[rows])
+
+    def beam(self) -> "Pool":
+        """The same pool without its expansion."""
+        added = self.source == Source.COOCCURRENCE
+        return Pool(np.where(added, PAD, self.items), np.where(added, -np.inf, self.log_prob), self.source)

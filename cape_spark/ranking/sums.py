@@ -1,8 +1,10 @@
 """Sums of a history's rows of a table: the two kernels that every ranker is made of.
 
-Both add up `weights[request, place] × table[history[request, place], c]`. They work in a small hash table whose size
-follows the rows that one request reads, never the catalog. Sums are float64, so whole counts stay exact.
+They work in a small hash table whose size follows the rows that one request reads, never the catalog. Sums are float64,
+so whole counts stay exact.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -13,8 +15,20 @@ from cape_spark.tables.lookup import Table
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
+class Mix(NamedTuple):
+    """For each request and item c, the sum of `weight × (table[row, c] − discount)` over the rows that hold c."""
+
+    rows: np.ndarray  # int32 [requests, places], with PAD
+    weights: np.ndarray  # float64, in step
+    discount: float
+
+
+def plain_mix(history: np.ndarray) -> Mix:
+    return Mix(history, np.ones(history.shape), 0.0)
+
+
 @njit(cache=True, nogil=True)
-def sums_at(table: Table, history: np.ndarray, weights: np.ndarray, items: np.ndarray) -> np.ndarray:
+def sums_at(table: Table, mix: Mix, items: np.ndarray) -> np.ndarray:
     """The sum for each of a request's `items`, as float64 in their shape; 0 at `PAD`."""
     # Most neighbours are not among the items, and a nearly empty hash table says so at the first probe.
     keys = np.full(_power_of_two(32 * items.shape[1]), PAD, np.int32)
@@ -25,12 +39,12 @@ def sums_at(table: Table, history: np.ndarray, weights: np.ndarray, items: np.nd
         for place, item in enumerate(items[request]):
             slots[place] = _slot(keys, item)
             keys[slots[place]] = item
-        for place, row in enumerate(history[request]):
-            weight = weights[request, place]
+        for place, row in enumerate(mix.rows[request]):
+            weight = mix.weights[request, place]
             for entry in range(*_span(table, row)):
                 slot = _slot(keys, table.neighbors[entry])
                 if keys[slot] != PAD:
-                    sums[slot] += weight * table.counts[entry]
+                    sums[slot] += weight * (table.counts[entry] - mix.discount)
         for place, item in enumerate(items[request]):
             if item != PAD:
                 result[request, place] = sums[slots[place]]
@@ -41,35 +55,29 @@ def sums_at(table: Table, history: np.ndarray, weights: np.ndarray, items: np.nd
 
 @njit(cache=True, nogil=True)
 def largest_sums(
-    table: Table,
-    history: np.ndarray,
-    weights: np.ndarray,
-    count: int,
-    beam: np.ndarray,
-    seen: Ragged,
-    recommendable: np.ndarray,
+    table: Table, mix: Mix, count: int, beam: np.ndarray, seen: Ragged, recommendable: np.ndarray
 ) -> np.ndarray:
     """The `count` items with the largest positive sums, then by index, as int32 [requests, count] padded with `PAD`.
 
     Items that are in a request's `beam`, or `seen`, or not `recommendable`, are passed over.
     """
-    most = min(_most_entries(table, history), len(table.offsets))
+    most = min(_most_entries(table, mix.rows), len(recommendable))
     keys = np.full(_power_of_two(8 * most), PAD, np.int32)
     sums = np.zeros(len(keys))
     slots = np.empty(most + 1, np.uint64)
-    best = np.full((len(history), count), PAD, np.int32)
+    best = np.full((len(beam), count), PAD, np.int32)
     best_sums = np.empty(count)
-    for request in range(len(history) if count else 0):
+    for request in range(len(beam) if count else 0):
         used = 0
-        for place, row in enumerate(history[request]):
-            weight = weights[request, place]
+        for place, row in enumerate(mix.rows[request]):
+            weight = mix.weights[request, place]
             for entry in range(*_span(table, row)):
                 item = table.neighbors[entry]
                 slot = _slot(keys, item)
                 slots[used] = slot
                 used += keys[slot] == PAD
                 keys[slot] = item
-                sums[slot] += weight * table.counts[entry]
+                sums[slot] += weight * (table.counts[entry] - mix.discount)
         for item in beam[request]:
             sums[_slot(keys, item)] = 0.0
 
