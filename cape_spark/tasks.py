@@ -27,7 +27,7 @@ Batches = Iterator[pa.RecordBatch]
 
 _CELLS = "bucket int, payload binary"
 _NOTE = -1  # the bucket of what goes to the driver
-_CELL_ROWS = 1 << 19
+_CELL_ROWS = 1 << 16
 
 
 class Parcel(NamedTuple):
@@ -116,16 +116,17 @@ def _cells(output: Any) -> Batches:
     if not isinstance(output, Parcel):
         yield _cell(_NOTE, pickle.dumps(output))
         return
+    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
     for start in range(0, len(output.rows), _CELL_ROWS):
         stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, output.rows.schema) as writer:
+        with pa.ipc.new_stream(stream, output.rows.schema, options=options) as writer:
             writer.write_table(output.rows.slice(start, _CELL_ROWS))
         yield _cell(output.bucket, stream.getvalue())
 
 
 def _cell(bucket: int, payload: bytes | pa.Buffer) -> pa.RecordBatch:
     return pa.record_batch(
-        {"bucket": pa.array([bucket], pa.int32()), "payload": pa.array([memoryview(payload)], pa.binary())}
+        {"bucket": pa.array([bucket], pa.int32()), "payload": pa.array([memoryview(payload)], pa.large_binary())}
     )
 
 

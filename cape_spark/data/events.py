@@ -44,11 +44,6 @@ class Events:
         return [_shard_place(self.folder, number) for number in self.counts.shards]
 
 
-class _BadRows(NamedTuple):
-    rows: int
-    examples: list[str]
-
-
 class _ShardCounts(NamedTuple):
     number: int
     rows: int
@@ -65,15 +60,13 @@ def shard_events(
     shard_count = _shard_count(expected, task_slots(log.frame.sparkSession), events_per_task)
     to_events = log.to_events
 
-    def send(batches: Batches) -> Iterator[Parcel | _BadRows]:
+    def send(batches: Batches) -> Iterator[Parcel | int]:
         for rows in _gather(to_events(batches)):
-            columns = rows.select([name for name in rows.column_names if name != "as_written"])
-            if any(column.null_count for column in columns.columns):
-                yield _bad_rows(rows, columns.column_names)
-                columns = columns.drop_null()
-            if len(columns):
-                buckets = group_by((hash_ids(columns["user"]) % np.uint64(shard_count)).astype(np.int32), shard_count)
-                yield from parcels(columns.combine_chunks().take(buckets.values), buckets.offsets)
+            good = rows.drop_null()
+            yield len(rows) - len(good)
+            if len(good):
+                buckets = group_by((hash_ids(good["user"]) % np.uint64(shard_count)).astype(np.int32), shard_count)
+                yield from parcels(good.combine_chunks().take(buckets.values), buckets.offsets)
 
     def receive(number: int, rows: pa.Table) -> _ShardCounts:
         shard = Shard.of(rows)
@@ -85,8 +78,9 @@ def shard_events(
 
     results = exchange("Reading the log", log.frame, send, shard_count, receive)
     shards = [result for result in results if isinstance(result, _ShardCounts)]
-    bad = [result for result in results if isinstance(result, _BadRows)]
-    bad_rows = _check_bad_rows(bad, sum(shard.rows for shard in shards), settings)
+    bad_rows = sum(result for result in results if isinstance(result, int))
+    if bad_rows > settings.max_bad_share * (all_rows := bad_rows + sum(shard.rows for shard in shards)):
+        raise InputError(f"{bad_rows:,} of the log's {all_rows:,} rows lack an id or a readable time. {_advice(log)}")
     if not (times := [time for shard in shards for time in shard.times]):
         cause = "No event passes interactions.filter" if settings.filter else "There are no events"
         raise InputError(f"{cause} in the log at {settings.path}.")
@@ -130,20 +124,14 @@ def _gather(batches: Batches) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def _bad_rows(rows: pa.Table, names: list[str]) -> _BadRows:
-    bad = rows.filter(np.any([rows[name].is_null().to_numpy() for name in names], axis=0))
-    return _BadRows(len(bad), [str(row.get("as_written", row))[:200] for row in bad.slice(0, _EXAMPLES).to_pylist()])
-
-
-def _check_bad_rows(bad: list[_BadRows], good_rows: int, settings: InteractionSettings) -> int:
-    count = sum(found.rows for found in bad)
-    if count > settings.max_bad_share * (count + good_rows):
-        examples = [example for found in bad for example in found.examples][:_EXAMPLES]
-        hint = "For times, see interactions.time_format; for a field with line breaks, interactions.options.multiLine."
-        if any("\ufffd" in example for example in examples):
-            hint = "The file is not in UTF-8: save it so, or set interactions.options.encoding."
-        raise InputError(
-            f"{count:,} of the log's {count + good_rows:,} rows lack an id or a readable time, such as "
-            f"{', '.join(examples)}. {hint} To leave such rows out, raise interactions.max_bad_share."
-        )
-    return count
+def _advice(log: LogRows) -> str:
+    advice = "To leave such rows out, raise interactions.max_bad_share."
+    if log.bad_rows is None:
+        return advice
+    examples = ", ".join(str(row.asDict())[:200] for row in log.bad_rows.take(_EXAMPLES))
+    if "\ufffd" in examples:
+        return f"Examples: {examples}. The file is not in UTF-8: save it so, or set interactions.options.encoding."
+    return (
+        f"Examples: {examples}. For unusual times set interactions.time_format, and for fields with line breaks "
+        f"interactions.options.multiLine. {advice}"
+    )

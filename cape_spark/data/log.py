@@ -49,8 +49,9 @@ def read_log(spark: SparkSession, pin: LogPin, settings: InteractionSettings, cl
         return read_sequences(spark, pin) if pin.format == "sequences" else read_minionerec(spark, pin, settings)
     size = sum(file.size for file in pin.files)
     expected = size // _BYTES_PER_EVENT[pin.format] if 0 < size < _WORTH_COUNTING else None
+    rows = _select_events(_read_frame(spark, pin, settings), settings, clock)
     return LogRows(
-        _select_events(_read_frame(spark, pin, settings), settings, clock), _refuse_foreign_headers, expected
+        rows.drop("bad", "as_written"), rows.where("bad").select("as_written.*"), _refuse_foreign_headers, expected
     )
 
 
@@ -81,8 +82,10 @@ def _select_events(frame: DataFrame, settings: InteractionSettings, clock: datet
     }
     columns["time"] = parse_times(frame, written["time"], settings.time_format)
     is_bad = reduce(or_, (column.isNull() for column in columns.values()))
-    cells = [part for key, name in names.items() for part in (F.lit(name), written[key].cast("string"))]
-    columns["as_written"] = F.when(is_bad, F.to_json(F.create_map(*cells)))
+    columns |= {
+        "bad": is_bad,
+        "as_written": F.struct(*(written[key].cast("string").alias(name) for key, name in names.items())),
+    }
     if FOREIGN_HEADER in frame.columns:
         columns[FOREIGN_HEADER] = F.col(FOREIGN_HEADER)
 
@@ -92,7 +95,7 @@ def _select_events(frame: DataFrame, settings: InteractionSettings, clock: datet
         columns = {key: F.col(f"_cape_{key}") for key in columns}
         frame = frame.withColumn(_EVENT_TIME, as_timestamp(columns["time"]))
         # A bad row that a filter cannot decide on is kept, so that it is reported and not lost.
-        undecided = columns["as_written"].isNotNull()
+        undecided = columns["bad"]
         counted = seen = F.coalesce(_condition(frame, "filter", settings.filter or "true", clock), undecided)
         if settings.seen_filter:
             seen = F.coalesce(_condition(frame, "seen_filter", settings.seen_filter, clock), undecided)

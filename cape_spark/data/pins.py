@@ -62,11 +62,6 @@ class LogPin:
         """Whether the pin alone decides what is read. A view or a Hive table is fixed only by reading it once."""
         return bool(self.files) or self.version is not None
 
-    def describe(self) -> dict[str, Any]:
-        if self.files:
-            return {"format": self.format, "files": len(self.files), "bytes": sum(file.size for file in self.files)}
-        return {"format": self.format, "version": self.version}
-
 
 def pin_log(spark: SparkSession, settings: InteractionSettings) -> LogPin:
     if settings.format == "table":
@@ -86,8 +81,10 @@ def pin_log(spark: SparkSession, settings: InteractionSettings) -> LogPin:
     if not files:
         raise InputError(f"The log at {settings.path} is empty.")
     log_format = settings.format or _format_of_all(files, settings.path)
-    # A glob's partitions are named from its last plain folder.
-    source = root if is_literal else re.split(r"/[^/]*[][{}*?]", filesystem.makeQualified(path).toString())[0]
+    if is_literal:
+        source = root if matches[0].isDirectory() else matches[0].getPath().getParent().toString()
+    else:  # a glob's partitions are named from its last plain folder
+        source = re.split(r"/[^/]*[][{}*?]", filesystem.makeQualified(path).toString())[0]
     return LogPin(log_format, source, _files_in_format(files, log_format))
 
 

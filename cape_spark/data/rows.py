@@ -22,11 +22,13 @@ class Role(IntEnum):
 class LogRows:
     """A frame, and the function that turns one partition of it into batches of events.
 
-    A batch has `user`, `item` and `time`, which are null in a bad row, and may have `sequence`, `counted`, `seen`,
-    `role` (a `Role`) and `as_written` (a bad row's text, for the message).
+    A batch has `user`, `item` and `time`, which are null in a bad row, and may have `sequence`, `counted`, `seen`
+    and `role` (a `Role`).
     """
 
     frame: DataFrame
-    to_events: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]] = iter
-    expected_events: int | None = None
+    bad_rows: DataFrame | None
+    """The bad rows as the log has them. It is read only to give examples."""
+    to_events: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+    expected_events: int | None
     """A guess that sizes the shards, where it is cheaper than counting the frame."""

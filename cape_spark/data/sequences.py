@@ -59,7 +59,7 @@ def read_sequences(spark: SparkSession, pin: LogPin) -> LogRows:
             users = pa.array(sequences, pa.string()).take(pc.list_parent_indices(items))
             yield pa.record_batch({"user": users, "item": items.flatten(), "time": np.arange(len(users))})
 
-    return LogRows(spark.read.text(file.pattern, wholetext=True), to_events, file.size // _BYTES_PER_EVENT)
+    return LogRows(spark.read.text(file.pattern, wholetext=True), None, to_events, file.size // _BYTES_PER_EVENT)
 
 
 def _item_lists(lists: list[list[Any]], name: str) -> pa.Array:
@@ -76,8 +76,14 @@ def _item_lists(lists: list[list[Any]], name: str) -> pa.Array:
 def read_minionerec(spark: SparkSession, pin: LogPin, settings: InteractionSettings) -> LogRows:
     files = sorted(pin.files, key=lambda file: _role_of(file, pin))
     frames = [_read_requests(spark, file, number, _role_of(file, pin), settings) for number, file in enumerate(files)]
-    requests = reduce(DataFrame.union, frames).repartition("user")
-    return LogRows(requests, _chain_requests, sum(file.size for file in files) // _BYTES_PER_EVENT)
+    requests = reduce(DataFrame.union, frames)
+    bad_rows = requests.where(F.col("items").isNull()).select("as_written.*")
+    return LogRows(
+        requests.drop("as_written").repartition("user"),
+        bad_rows,
+        _chain_requests,
+        sum(file.size for file in files) // _BYTES_PER_EVENT,
+    )
 
 
 def _role_of(file: LogFile, pin: LogPin) -> Role:
@@ -105,7 +111,7 @@ def _read_requests(
         F.lit(role.value).cast("byte").alias("role"),
         F.lit(number).alias("file"),
         F.monotonically_increasing_id().alias("line"),
-        F.to_json(F.struct(user, history, item)).alias("as_written"),
+        F.struct(user, history, item).alias("as_written"),
     )
 
 
@@ -114,9 +120,8 @@ def _chain_requests(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatc
     if not (held := list(batches)):
         return
     requests = pa.Table.from_batches(held).sort_by([("file", "ascending"), ("line", "ascending")])
-    bad = requests.filter(requests["items"].is_null())["as_written"].combine_chunks()
-    nothing = pa.nulls(len(bad))
-    yield pa.record_batch({"user": nothing, "item": nothing, "time": nothing, "as_written": bad})
+    nothing = pa.nulls(requests["items"].null_count)
+    yield pa.record_batch({"user": nothing, "item": nothing, "time": nothing})
 
     requests = requests.drop_null()
     user_ids, users = encode(requests["user"])

@@ -106,40 +106,25 @@ def run_job(
         if settings.output.format == "delta":
             require_delta(spark)
         output = Output(place_for(spark, settings.output.path))
-        weights, model, lists = _pin_model(spark, settings) if "backbone" in sections else (None, {}, {})
+        weights, model = _pin_model(spark, settings) if "backbone" in sections else (None, {})
         decisive = settings.model_dump(mode="json", include={"interactions", *sections})
         definition = fingerprint([name, version("cape-spark"), decisive, model])
         run = _named_run(output, settings.output.run_id, definition)
         if run is None:
-            with blaming_the_log(settings.interactions.path):
-                log = pin_log(spark, settings.interactions)
-            if settings.checks.max_age_hours and log.format in WITHOUT_TIMES:
-                raise InputError(f"checks.max_age_hours needs times, and a {log.format} log has none.")
-            inputs = {"log": asdict(log), **model, **lists} | (
-                {"tables": tables_from.record.token} if tables_from else {}
+            log, inputs = _pin_inputs(spark, settings, sections)
+            inputs |= model | ({"tables": tables_from.record.token} if tables_from else {})
+            stem = f"{name}-{fingerprint([definition, inputs])}"
+            record = Record(
+                run_id=settings.output.run_id or _default_id(output, stem, log, settings, asked),
+                job=name,
+                token=uuid4().hex,
+                started=asked,
+                definition=definition,
+                settings=public_settings(settings),
+                inputs=inputs,
+                tables_from=tables_from.record.run_id if tables_from else None,
             )
-            run_id = f"{name}-{fingerprint([definition, inputs])}"
-            if reads_clock(settings.interactions) or not log.is_repeatable:
-                # Such a run may be resumed on the day that it began, but its result is not reused.
-                today = [run for run in output.runs(f"{run_id}-{asked:%Y%m%d}") if not run.record.finished]
-                run_id = (
-                    today[-1].record.run_id if today and log.is_repeatable else f"{run_id}-{asked:%Y%m%dT%H%M%S.%f}"
-                )
-            run_id = settings.output.run_id or run_id
-            run = Run.open(output.folder_of(run_id))
-            if run is None:
-                record = Record(
-                    run_id=run_id,
-                    job=name,
-                    token=uuid4().hex,
-                    started=asked,
-                    definition=definition,
-                    settings=public_settings(settings),
-                    inputs=inputs,
-                    tables_from=tables_from.record.run_id if tables_from else None,
-                )
-                run = Run(output.folder_of(run_id), record)
-                run.start()
+            run = output.open_or_start(record)
         # A retry under a given id keeps its clock, so it is as fresh, and as old beside other runs, as it was at first.
         clock = run.record.started if settings.output.run_id else asked
         if run.record.finished:
@@ -172,12 +157,30 @@ def _named_run(output: Output, run_id: str | None, definition: str) -> Run | Non
     return run
 
 
-def _pin_model(spark: SparkSession, settings: Settings) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
-    """The weights; the fingerprints of the model; and those of the lists of ids, which move on as the log does."""
+def _default_id(output: Output, stem: str, log: LogPin, settings: Settings, now: datetime) -> str:
+    if log.is_repeatable and not reads_clock(settings.interactions):
+        return stem
+    # The fingerprints do not decide this run's result. It may be resumed on the day that it began, but is not reused.
+    unfinished = [run for run in output.runs(f"{stem}-{now:%Y%m%d}") if not run.record.finished]
+    return unfinished[-1].record.run_id if unfinished and log.is_repeatable else f"{stem}-{now:%Y%m%dT%H%M%S.%f}"
+
+
+def _pin_model(spark: SparkSession, settings: Settings) -> tuple[Weights, dict[str, Any]]:
     backbone = settings.require_backbone()
     weights = pin_weights(backbone.path, place_for(spark, backbone.path), settings.cache.path)
     check_checkpoint(backbone, weights.folder())
     semantic_ids = fingerprint_table(place_for(spark, backbone.semantic_ids), "backbone.semantic_ids")
-    named = {"users": settings.recommend.users, "eligible": settings.recommend.eligible}
-    lists = {key: fingerprint_table(place_for(spark, path), f"recommend.{key}") for key, path in named.items() if path}
-    return weights, {"weights": weights.fingerprint, "semantic_ids": semantic_ids}, lists
+    return weights, {"weights": weights.fingerprint, "semantic_ids": semantic_ids}
+
+
+def _pin_inputs(spark: SparkSession, settings: Settings, sections: set[str]) -> tuple[LogPin, dict[str, Any]]:
+    """The log, and the fingerprints of the other tables that move on from night to night."""
+    with blaming_the_log(settings.interactions.path):
+        log = pin_log(spark, settings.interactions)
+    if settings.checks.max_age_hours and log.format in WITHOUT_TIMES:
+        raise InputError(f"checks.max_age_hours needs times, and a {log.format} log has none.")
+    inputs: dict[str, Any] = {"log": asdict(log)}
+    for section, key in (("recommend", "users"), ("recommend", "eligible"), ("train", "embeddings")):
+        if section in sections and (path := getattr(getattr(settings, section), key)):
+            inputs[key] = fingerprint_table(place_for(spark, path), f"{section}.{key}")
+    return log, inputs

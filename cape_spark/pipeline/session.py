@@ -26,12 +26,13 @@ _LOCAL_DEFAULTS = {
     "spark.ui.enabled": "false",
     # A failed task would print its Java stack; the job reports the cause itself.
     "spark.log.level": "OFF",
-    # On one machine a shuffle crosses no network.
-    "spark.shuffle.compress": "false",
 }
 _DEFAULTS = {"spark.app.name": "cape", "spark.log.level": "ERROR"}
 _SQL_SETTINGS = {
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "131072",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
+    # With any other limit Spark measures the batch after every row, which doubles the cost of reading the log.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+    "spark.sql.execution.arrow.useLargeVarTypes": "true",
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # a folder `item_id=007` stays 007
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # pandas writes times so
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",

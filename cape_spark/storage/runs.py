@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from cape_spark.errors import InputError
+from cape_spark.storage.backbones import BACKBONE, write_config
 from cape_spark.storage.parquet import parts_of
 from cape_spark.storage.places import Place
 
@@ -67,12 +68,6 @@ class Run:
         """Working files, which go when the run finishes."""
         return self.folder / "_work"
 
-    def start(self) -> None:
-        if any(place.name != self.work.name for place in self.folder.children()):
-            raise InputError(f"{self.folder} holds files that are not a run's. Choose another output.run_id.")
-        self.work.delete()
-        (self.work / "start.json").write_text(self.record.model_dump_json())
-
     def step(
         self, name: str, kind: type[Result], compute: Callable[[], Result], writes: Iterable[Place] = ()
     ) -> Result:
@@ -96,6 +91,8 @@ class Run:
 
     def delete(self) -> None:
         """Removes what the run wrote, and leaves whatever else somebody put in its folder."""
+        if self.record.job == "train":
+            (self.folder / BACKBONE).delete()
         for table in self.folder.children():
             if (
                 table.name != self.work.name
@@ -118,6 +115,21 @@ class Output:
 
     def folder_of(self, run_id: str) -> Place:
         return self.root / "runs" / run_id
+
+    def open_or_start(self, record: Record) -> Run:
+        """The run with this record's id, or else a new one."""
+        folder = self.folder_of(record.run_id)
+        if run := Run.open(folder):
+            return run
+        run = Run(folder, record)
+        if any(place != run.work for place in folder.children()):
+            raise InputError(f"{folder} holds files that are not a run's. Choose another output.run_id.")
+        run.work.delete()
+        try:
+            (run.work / "start.json").write_text(record.model_dump_json())
+        except OSError as error:
+            raise InputError(f"output.path: cannot write to {self.root}: {error}") from None
+        return run
 
     def runs(self, prefix: str = "") -> list[Run]:
         """Oldest first."""
@@ -145,6 +157,8 @@ class Output:
 
     def point_to(self, run: Run) -> None:
         folders = {table: f"runs/{run.record.run_id}/{table}" for table in run.record.tables}
+        if BACKBONE in folders:
+            write_config(self.root, run.folder, run.record.counts["held_out"])
         (self.root / "latest.json").write_json(self.latest() | folders)
 
 

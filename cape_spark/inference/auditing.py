@@ -1,0 +1,141 @@
+"""The audit's tasks: search, count the sampled rows exactly, and compare every cut with that.
+
+A popular item's untruncated row is as long as the catalog, so no task holds one. U and W are symmetric: a block of tail
+items, counted against the sampled rows, is those rows' entries for that range of columns. Each block offers every
+request its best candidates, and the best of all offers is exact.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from cape_spark.arrays import PAD, offsets_of
+from cape_spark.data.chunks import Chunk
+from cape_spark.evaluation.truncation import Cut, renumbered
+from cape_spark.evaluation.truncation_losses import Exact, Moments, Trial, measure_losses
+from cape_spark.evaluation.truncation_sizes import RowSample
+from cape_spark.inference.stage import ModelStage
+from cape_spark.ranking.pool import Pool
+from cape_spark.ranking.sums import largest_sums, plain_mix, sums_at
+from cape_spark.settings import RecommendSettings
+from cape_spark.storage.bundles import read_bundle, write_bundle
+from cape_spark.storage.places import Place
+from cape_spark.tables.blocks import StoredSpans, plan_blocks
+from cape_spark.tables.build import TABLES, to_sparse
+from cape_spark.tables.kernel import UNCUT, count_rows
+from cape_spark.tables.lookup import Table, Tables
+from cape_spark.tables.packing import Corpus, pack_spans
+from cape_spark.tables.spans import Product, Selection
+from cape_spark.tasks import Batches, Parcel, each, exchange, numbers, task_slots
+
+
+@dataclass(frozen=True)
+class Auditor:
+    corpus: Corpus
+    stage: ModelStage | None
+    settings: RecommendSettings
+    chunks: list[Place]
+    work: Place
+
+    def search(self, number: int) -> None:
+        assert self.stage
+        (beam,) = self.stage.engine().pools(Chunk.read(self.chunks[number]).requests)
+        write_bundle(self.work / f"beam-{number}", vars(beam))
+
+    def history_items(self, number: int) -> np.ndarray:
+        history = Chunk.read(self.chunks[number]).requests.history
+        return np.unique(history[(history != PAD) & (history < self.corpus.items.items)])
+
+    def count_exactly(self, spark: SparkSession, rows: np.ndarray, sample: RowSample) -> list[float]:
+        """Saves each chunk's `Exact`, and returns the entries of the untruncated U and W."""
+        size, head_size = self.corpus.items.items, self.corpus.items.head_size
+        products = {
+            table: (Product(table, Selection(head_size, size), Selection(0, size, rows)), UNCUT) for table in TABLES
+        }
+        packed = pack_spans(spark, self.corpus, products, self.work / "spans")
+        slots = task_slots(spark)
+        blocks = plan_blocks(packed.costs, head_size, size, slots, slots)
+
+        def send(batches: Batches) -> Iterator[Parcel | list[float]]:
+            for start, stop in each(batches, blocks):
+                user, sequence = (_columns(packed.stored[table], start, stop, rows) for table in TABLES)
+                yield [
+                    sample.weights @ np.diff(table.offsets)[np.searchsorted(rows, sample.rows)]
+                    for table in (user, sequence)
+                ]
+                yield from (self._offer(number, user, sequence, rows) for number in range(len(self.chunks)))
+
+        results = exchange("Counting exact rows", numbers(spark, len(blocks)), send, len(self.chunks), self._choose)
+        return np.sum([result for result in results if result], axis=0).tolist()
+
+    def measure(
+        self, tables: Callable[[], Tables], cuts: Sequence[Cut], shares: tuple[float, float], number: int
+    ) -> Moments:
+        """`shares` are the sampled shares of the requests with head targets and with tail targets."""
+        chunk = Chunk.read(self.chunks[number])
+        beam, saved = self._beam(number, chunk), self.work / f"exact-{number}"
+        exact = Exact(**read_bundle(saved)) if saved.exists() else self._no_offers(beam)
+        weights = 1 / share_of(chunk.targets, self.corpus.items.head_size, shares)
+        trial = Trial(chunk.requests, chunk.users, chunk.targets, weights, beam, exact)
+        log_probs = partial(self.stage.engine().log_probs, chunk.requests) if self.stage else None
+        return measure_losses(trial, tables(), self._recommendable(), self.settings, cuts, log_probs)
+
+    def _beam(self, number: int, chunk: Chunk) -> Pool:
+        if self.stage:
+            return Pool(**read_bundle(self.work / f"beam-{number}"))
+        return Pool(*(np.empty((len(chunk.requests), 0), dtype) for dtype in (np.int32, np.float32, np.int8)))
+
+    def _recommendable(self) -> np.ndarray:
+        return self.stage.catalog().trie.recommendable if self.stage else np.ones(self.corpus.items.items, bool)
+
+    def _offer(self, number: int, user: Table, sequence: Table, rows: np.ndarray) -> Parcel:
+        """One block's entries for the chunk's beams, and its own best additions."""
+        chunk = Chunk.read(self.chunks[number])
+        requests, beam = renumbered(chunk.requests, rows), self._beam(number, chunk).items
+        history, mix = requests.history, plain_mix(requests.history)
+        added = largest_sums(user, mix, self.settings.expansion, beam, requests.seen, self._recommendable())
+        items = np.hstack([beam, added])
+        users = np.hstack([np.zeros(beam.shape), sums_at(user, mix, added)])
+        evidence = sums_at(sequence, mix, items) / np.count_nonzero(history != PAD, axis=1, keepdims=True)
+        request, place = offered = np.nonzero((users > 0) | (evidence > 0))
+        columns = {
+            "request": request,
+            "place": place,
+            "item": items[offered],
+            "users": users[offered],
+            "evidence": evidence[offered],
+        }
+        return Parcel(number, pa.table(columns))
+
+    def _choose(self, number: int, offers: pa.Table) -> None:
+        exact = self._no_offers(beam := self._beam(number, Chunk.read(self.chunks[number])))
+        offers = offers.sort_by([("request", "ascending"), ("users", "descending"), ("item", "ascending")])
+        request, place, item, users, evidence = (column.to_numpy() for column in offers.columns)
+        rank = np.arange(len(request)) - offsets_of(np.bincount(request))[request]
+        chosen, in_beam = (users > 0) & (rank < self.settings.expansion), users == 0
+        exact.added[request[chosen], rank[chosen]] = item[chosen]
+        exact.evidence[request[chosen], beam.items.shape[1] + rank[chosen]] = evidence[chosen]
+        exact.evidence[request[in_beam], place[in_beam]] = evidence[in_beam]
+        write_bundle(self.work / f"exact-{number}", exact._asdict())
+
+    def _no_offers(self, beam: Pool) -> Exact:
+        (requests, places), count = beam.items.shape, self.settings.expansion
+        return Exact(np.full((requests, count), PAD, np.int32), np.zeros((requests, places + count)))
+
+
+def share_of(targets: np.ndarray, head_size: int, shares: tuple[float, float]) -> np.ndarray:
+    return np.where((targets != PAD) & (targets < head_size), *shares)
+
+
+def _columns(spans: StoredSpans, start: int, stop: int, rows: np.ndarray) -> Table:
+    """These rows' entries in the columns from `start` up to `stop`."""
+    block = count_rows(spans.read(start, stop), start, spans.item_count, UNCUT)
+    places = np.zeros(spans.item_count, np.int32)
+    places[rows] = np.arange(len(rows))
+    entries = to_sparse(block._replace(neighbors=places[block.neighbors]), len(rows)).tocsc()
+    neighbors, nothing = (entries.indices + start).astype(np.int32), np.zeros(len(rows), np.int32)
+    return Table(entries.indptr.astype(np.int64), neighbors, entries.data, nothing, nothing.astype(np.int64))

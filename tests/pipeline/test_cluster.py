@@ -1,0 +1,106 @@
+"""spark-submit against a real standalone master with two workers, each of which claims one made-up GPU."""
+
+import json
+import signal
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import psutil
+import pytest
+
+from cape_spark import refresh
+from cape_spark.storage.places import open_place
+from cape_spark.storage.runs import Output
+from tests.jobs import (
+    ROOT,
+    command,
+    environment,
+    free_port,
+    lists_of,
+    overrides_for,
+    random_sequences,
+    settings_for,
+    wait_for,
+    write_shop,
+)
+
+GPUS = ("--conf", "spark.executor.resource.gpu.amount=1", "--conf", "spark.task.resource.gpu.amount=1")
+
+
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """The start of a spark-submit line, and the workers' processes."""
+    folder, port = tmp_path_factory.mktemp("cluster"), free_port()
+    master = f"spark://127.0.0.1:{port}"
+
+    def start(name, *words, options=""):
+        line = command("spark-class", *words, "--host", "127.0.0.1", "--webui-port", free_port())
+        variables = environment() | {"SPARK_WORKER_OPTS": options, "SPARK_DAEMON_MEMORY": "512m"}
+        with (folder / name).open("w") as log:
+            return subprocess.Popen(line, env=variables, stdout=log, stderr=log)
+
+    daemons = [start("master", "org.apache.spark.deploy.master.Master", "--port", port)]
+    try:
+        wait_for(lambda: "ALIVE" in (folder / "master").read_text())
+        for address in ("4", "7"):
+            found = json.dumps({"name": "gpu", "addresses": [address]})
+            discovery = script(folder / f"discover-{address}", f"echo '{found}'")
+            options = f"-Dspark.worker.resource.gpu.amount=1 -Dspark.worker.resource.gpu.discoveryScript={discovery}"
+            words = (
+                "org.apache.spark.deploy.worker.Worker",
+                master,
+                "--cores",
+                1,
+                "--memory",
+                "1g",
+                "--work-dir",
+                folder / address,
+            )
+            daemons.append(start(f"worker-{address}", *words, options=options))
+        wait_for(lambda: (folder / "master").read_text().count("Registering worker") == 2)
+
+        # With -S the executors find the dependencies but not this checkout, so the package must arrive by --py-files.
+        libraries = sysconfig.get_path("purelib")
+        python = script(folder / "python", f'PYTHONPATH="$PYTHONPATH:{libraries}" exec {sys.executable} -S "$@"')
+        with zipfile.ZipFile(folder / "cape_spark.zip", "w") as package:
+            for file in (ROOT / "cape_spark").rglob("*.py"):
+                package.write(file, file.relative_to(ROOT))
+        pythons = (
+            "--conf",
+            f"spark.pyspark.python={python}",
+            "--conf",
+            f"spark.pyspark.driver.python={sys.executable}",
+        )
+        yield ("spark-submit", "--master", master, "--py-files", folder / "cape_spark.zip", *pythons), daemons[1:]
+    finally:
+        for daemon in daemons[::-1]:
+            daemon.terminate()
+            daemon.wait()
+
+
+def test_refresh_on_separate_executors_survives_losing_one(spark, cluster, tmp_path):
+    submit, workers = cluster
+    shop = write_shop(tmp_path, random_sequences(users=600))
+    given = shop | {"recommend__users_per_task": 5, "tables__events_per_task": 2000, "backbone__device": "cpu"}
+    line = command(*submit, *GPUS, ROOT / "jobs/refresh.py", overrides=overrides_for(tmp_path, **given))
+    driver = subprocess.Popen(line, env=environment())
+    wait_for(lambda: len(list(tmp_path.glob("out/runs/*/_work/receipts/*"))) > 40 or driver.poll() is not None, 900)
+    (executor,) = psutil.Process(workers[0].pid).children()
+    for process in (*executor.children(recursive=True), executor):
+        process.send_signal(signal.SIGKILL)
+    assert not (tmp_path / "out/latest.json").exists()
+    assert driver.wait(900) == 0
+
+    run = Output(open_place(tmp_path / "out")).published_run("recommendations")
+    assert lists_of(run) == lists_of(refresh(spark, settings_for(tmp_path, **shop, output__path=tmp_path / "local")))
+    used = run.record.counts["workers"]
+    assert {worker["gpu_address"] for worker in used} == {"4", "7"}
+    assert len({worker["process"] for worker in used}) == len(used), "a worker loaded the model twice"
