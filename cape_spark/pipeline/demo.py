@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from cape_spark.arrays import offsets_of
 from cape_spark.config import load_settings
 from cape_spark.errors import InputError
-from cape_spark.inference.lists import DIAGNOSTICS
+from cape_spark.inference.lists import DIAGNOSTICS, RECOMMENDATIONS
 from cape_spark.pipeline.browse import describe_list
 from cape_spark.pipeline.refresh import refresh
 from cape_spark.pipeline.session import start_spark
@@ -23,7 +23,6 @@ from cape_spark.storage.runs import Output, Run
 
 USERS, ITEMS_PER_TOPIC, ITEMS_PER_KIT = 3000, 200, 4
 TOPICS = ("baking", "camping", "chess", "cycling", "fishing", "garden", "guitar", "knitting", "pottery", "running")
-SHOWN_USERS = (0, 1, 2)
 SETTINGS = """\
 # Made by `cape demo`.
 [interactions]
@@ -36,7 +35,7 @@ exclude_seen = true
 split = "last-two"
 
 [train]
-minutes = 0.3
+minutes = 0.4
 
 [output]
 path = "out"
@@ -52,10 +51,12 @@ def demo(folder: Path) -> None:
         train(spark, settings)
         run = refresh(spark, load_settings(config, backbone))
     output = Output(open_place(settings.output.path))
-    for user in SHOWN_USERS:
+    print("\nThree lists, chosen to show items that the backbone's beam had missed:")
+    for user in _users_to_show(run):
         print(f"\n{describe_list(output, str(user), run.record.run_id)}")
     print(f"\n{_tail_shares(run)}\nThe report is {run.folder / 'report.html'}")
-    print(f"To measure hit rates: cape evaluate --config {shlex.join([str(config), '--config', str(backbone)])}")
+    evaluate = ["cape", "evaluate", "--config", str(config), "--config", str(backbone)]
+    print(f"To measure hit rates: {shlex.join(evaluate)}")
 
 
 def synthetic_log(users: int, seed: int = 0) -> pa.Table:
@@ -96,6 +97,12 @@ def _write_inputs(folder: Path) -> Path:
     config.write_text(SETTINGS)
     logger.info("Made a log of %s events in %s", f"{len(log):,}", folder)
     return config
+
+
+def _users_to_show(run: Run) -> np.ndarray:
+    rows = read_table(run.folder / RECOMMENDATIONS, ["user_id", "source"])
+    added = np.bincount(rows["user_id"].to_numpy(), rows["source"].to_numpy() == "cooccurrence")
+    return np.argsort(added == 0, kind="stable")[:3]
 
 
 def _tail_shares(run: Run) -> str:

@@ -1,6 +1,7 @@
 """From users' sequences to a trained TIGER, until validation stops improving or the time is up."""
 
 import copy
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from cape_spark.training.tiger import Size, Tiger
 SMALL = Size(width=64, layers=1, batch=128)
 LARGE = Size(width=128, layers=2, batch=512)
 LARGE_FROM = 200_000
-"""With fewer examples the large model only overfits sooner, and on a CPU the small one learns more in the same time."""
+"""The examples that repay the large model, on a GPU. A CPU spends its minutes better on more steps of the small one."""
 
 WARMUP_STEPS = 50
 COOLDOWN_SHARE = 0.3
@@ -70,7 +71,7 @@ def fit(
     average = best = copy.deepcopy(model)
     best_loss, best_check, seen = np.inf, 0, 0
     start = time.monotonic()
-    with tqdm(total=seconds, desc="Training", bar_format=_BAR, mininterval=2) as progress:
+    with _progress(seconds) as progress:
         for step, batch in enumerate(_endless(examples, batch_size, rng), 1):
             elapsed = min(time.monotonic() - start, seconds)
             progress.update(elapsed - progress.n)
@@ -98,9 +99,6 @@ def fit(
     return best, Outcome(len(examples), seen / len(examples), best_loss, converged=not out_of_time)
 
 
-_BAR = "{desc}: {elapsed} ({percentage:.0f}% of train.minutes){postfix}"
-
-
 def rate_factor(step: int, budget_spent: float) -> float:
     """The learning rate's share of its peak: it rises, stays level, and falls to 0 as the budget ends."""
     return min(1.0, step / WARMUP_STEPS, (1 - budget_spent) / COOLDOWN_SHARE)
@@ -112,7 +110,7 @@ def mean_loss(model: Tiger, examples: Examples, batch_size: int) -> float:
 
 
 def _optimizer(model: Tiger) -> torch.optim.Optimizer:
-    """T5's lookup tables hold values near 1, and need larger steps than its matrices, whose values shrink with width."""
+    """T5's lookup tables hold values near 1, and need larger steps than its matrices, which shrink with width."""
     tables = [model.t5.shared.weight]
     tables += [weight for name, weight in model.named_parameters() if "relative_attention_bias" in name]
     others = [weight for weight in model.parameters() if not any(weight is table for table in tables)]
@@ -132,3 +130,8 @@ def _endless(examples: Examples, batch_size: int, rng: np.random.Generator) -> I
 def _blend(average: Tiger, model: Tiger, share: float) -> None:
     for mean, weight in zip(average.parameters(), model.parameters(), strict=True):
         mean.lerp_(weight, share)
+
+
+def _progress(seconds: float) -> tqdm:
+    line = "Training: {elapsed} ({percentage:.0f}% of train.minutes){postfix}"
+    return tqdm(total=seconds, bar_format=line, mininterval=1 if sys.stderr.isatty() else 30, miniters=0)

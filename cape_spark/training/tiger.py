@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast, T5Config, T5ForConditionalGeneration
+from transformers.utils.logging import disable_progress_bar
 
 from cape_spark.arrays import offsets_of
 
@@ -46,6 +47,7 @@ class Tiger(torch.nn.Module):
 
     def save(self, folder: Path, index: Path, item_ids: Sequence[object]) -> None:
         """Write the Hugging Face folder, and the index: a JSON object from item id to code tokens."""
+        disable_progress_bar()
         self.t5.save_pretrained(folder)
         _new_tokenizer(self.vocabulary).save_pretrained(folder)
         tokens = np.array(self.vocabulary, object)[self.item_tokens.cpu().numpy()].tolist()
