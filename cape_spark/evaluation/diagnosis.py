@@ -21,6 +21,7 @@ RECOVERY_DEPTH = 50
 MOST = 2 / 3
 WORTH_RECOVERING = 0.15
 RARE_REPEATS = 0.02
+FEW_TARGETS = 500
 
 
 class Funnel(NamedTuple):
@@ -116,13 +117,11 @@ class Diagnosis:
             f"{share(funnel.recovered, funnel.pruned):.1%} of the pruned ones in its top {RECOVERY_DEPTH}."
         )
 
-    def repeat_advice(self, exclude_seen: bool) -> list[str]:
-        """A warning where `exclude_seen` does not suit the targets."""
-        repeats = share(self.funnel.repeats, self.funnel.targets)
+    def warnings(self, exclude_seen: bool) -> Iterator[str]:
+        funnel, repeats = self.funnel, share(self.funnel.repeats, self.funnel.targets)
         if exclude_seen and repeats >= RARE_REPEATS:
-            return [
-                f"{repeats:.1%} of targets are repeats, which no list can hit while recommend.exclude_seen is true."
-            ]
+            yield f"{repeats:.1%} of targets are repeats, which no list can hit while recommend.exclude_seen is true."
         if not exclude_seen and repeats < RARE_REPEATS:
-            return [f"Only {repeats:.1%} of targets are repeats, so recommend.exclude_seen = true would suit them."]
-        return []
+            yield f"Only {repeats:.1%} of targets are repeats, so recommend.exclude_seen = true would suit them."
+        if funnel.tail < FEW_TARGETS:
+            yield f"The test split has only {funnel.tail:,} tail targets, so the verdict and the weight are uncertain."

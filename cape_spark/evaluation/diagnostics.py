@@ -49,16 +49,16 @@ def summarize(pool: Pool, lists: Lists, head_size: int) -> Summary:
     kept = (both[:, 1:] == both[:, :-1]) & (both[:, 1:] != PAD)
     totals = Totals(
         lists=len(after),
-        popular_lists=np.count_nonzero(pool.source[:, 0] == Source.POPULAR),
-        short_lists=np.count_nonzero(after[:, -1] == PAD),
-        changed_lists=np.count_nonzero(changed.any(axis=1)),
-        changed_first_places=np.count_nonzero(changed[:, 0]),
-        changed_places=np.count_nonzero(changed),
-        new_items=np.count_nonzero(after != PAD) - np.count_nonzero(kept),
-        beam_items=np.count_nonzero(in_beam),
-        beam_tail_items=np.count_nonzero(in_beam & (pool.items >= head_size)),
-        added_items=np.count_nonzero((pool.items != PAD) & (pool.source == Source.COOCCURRENCE)),
-        added_items_listed=np.count_nonzero(lists.source == Source.COOCCURRENCE),
+        popular_lists=_count(pool.source[:, 0] == Source.POPULAR),
+        short_lists=_count(after[:, -1] == PAD),
+        changed_lists=_count(changed.any(axis=1)),
+        changed_first_places=_count(changed[:, 0]),
+        changed_places=_count(changed),
+        new_items=_count(after != PAD) - _count(kept),
+        beam_items=_count(in_beam),
+        beam_tail_items=_count(in_beam & (pool.items >= head_size)),
+        added_items=_count((pool.items != PAD) & (pool.source == Source.COOCCURRENCE)),
+        added_items_listed=_count(lists.source == Source.COOCCURRENCE),
     )
     return Summary(np.array(totals, np.int64), exposure_of(before), exposure_of(after))
 
@@ -113,7 +113,7 @@ def exposure_rows(method: str, exposure: np.ndarray, head_size: int, recommendab
         counts = exposure[span][recommendable[span]]
         if segment != "all":
             yield Diagnostic(method, segment, "list_share", share(counts.sum(), exposure.sum()))
-        yield Diagnostic(method, segment, "coverage", share(np.count_nonzero(counts), len(counts)))
+        yield Diagnostic(method, segment, "coverage", share(_count(counts), len(counts)))
         yield Diagnostic(method, segment, "gini", gini(counts))
 
 
@@ -125,3 +125,7 @@ def gini(counts: np.ndarray) -> float:
 
 def share(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
+
+
+def _count(marks: np.ndarray) -> int:
+    return int(np.count_nonzero(marks))

@@ -23,6 +23,8 @@ BLEND_GRID = [
     if bonus <= 2 * weight
 ]
 REPEAT_BONUSES = (0.0, 4.0, -8.0, -32.0)
+_CAPE = {"ranker": "cape", "cooccurrence_for": "tail", "lock_first": True}
+_UNLOCKED = ", place 1 unlocked"
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def all_methods(settings: RecommendSettings) -> dict[str, Method]:
     return {
         "backbone": Method("The beam, ranked by ℓ", Kind.BEAM, rankings.by_log_prob, untuned),
         "cape": _cape("tail", lock_first=True),
-        "cape-fine": Method("CAPE, tuned on a finer grid", Kind.CAPE, rankings.cape, FINE_GRID, False, _CAPE),
+        "cape-fine": Method("CAPE, tuned on a finer grid", Kind.CAPE, rankings.cape, FINE_GRID, settings=_CAPE),
         "blend": _blend(settings, lock_first=True),
         "wide-beam": Method(f"A beam of {width}, ranked by ℓ", Kind.WIDE, rankings.by_log_prob, untuned),
         "diverse-beam": Method("Diverse beam search", Kind.DIVERSE, rankings.by_log_prob, DIVERSE_GRID),
@@ -90,12 +92,9 @@ def all_methods(settings: RecommendSettings) -> dict[str, Method]:
     }
 
 
-_CAPE = {"ranker": "cape", "cooccurrence_for": "tail", "lock_first": True}
-
-
 def _cape(items: str, lock_first: bool) -> Method:
     return Method(
-        "CAPE" + ", co-occurrence for all items" * (items == "all") + ", place 1 unlocked" * (not lock_first),
+        ("CAPE, co-occurrence for all items" if items == "all" else "CAPE") + _UNLOCKED * (not lock_first),
         Kind.CAPE,
         partial(rankings.cape, items=items, lock_first=lock_first),
         reads_head=items == "all",
@@ -107,7 +106,7 @@ def _blend(settings: RecommendSettings, lock_first: bool) -> Method:
     # No pool holds a history item where seen items are excluded, so the other bonuses would only tie.
     bonuses = REPEAT_BONUSES[:1] if settings.exclude_seen else REPEAT_BONUSES
     return Method(
-        "Blend" + ", place 1 unlocked" * (not lock_first),
+        "ℓ plus the log of a co-occurrence chance" + _UNLOCKED * (not lock_first),
         Kind.BLEND,
         partial(rankings.blend, lock_first=lock_first),
         [point._replace(repeat_bonus=bonus) for bonus in bonuses for point in BLEND_GRID],

@@ -41,9 +41,13 @@ def measures_for(top_k: int) -> list[Measure]:
     return [Measure(name, k) for name in names for k in _cutoffs(top_k)] + [Measure("in_pool", None)]
 
 
+def main_cutoff(top_k: int) -> int:
+    """Tuning and the report go by HR@10, or by the whole list where it is shorter."""
+    return min(10, top_k)
+
+
 def main_measure(top_k: int) -> Measure:
-    """What tuning and the report go by: HR@10, or the whole list where it is shorter."""
-    return Measure("hit_rate", min(10, top_k))
+    return Measure("hit_rate", main_cutoff(top_k))
 
 
 def gains_of(ranks: np.ndarray, in_pool: np.ndarray, top_k: int) -> np.ndarray:

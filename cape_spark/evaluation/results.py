@@ -49,8 +49,6 @@ def exposure_metrics(
         if name.startswith("exposure/"):
             counts = np.zeros(len(recommendable), np.int64)
             counts[exposure[0]] = exposure[1]
-            for *key, value in exposure_rows(
-                variants[int(name.split("/")[1])].method, counts, head_size, recommendable
-            ):
-                runs[tuple(key)].append(value)
+            for row in exposure_rows(variants[int(name.split("/")[1])].method, counts, head_size, recommendable):
+                runs[row.method, row.segment, row.metric].append(row.value)
     return [Metric(split, *key, top_k, float(np.mean(values)), None, None) for key, values in runs.items()]

@@ -12,7 +12,7 @@ from cape_spark.data.chunks import Chunk
 from cape_spark.evaluation.context import Context
 from cape_spark.evaluation.diagnosis import Diagnosis, Funnel, count_funnel, count_shared_first_codes
 from cape_spark.evaluation.methods import Method
-from cape_spark.evaluation.metrics import Metric, main_measure, ranks_of
+from cape_spark.evaluation.metrics import Metric, main_cutoff, ranks_of
 from cape_spark.evaluation.outcomes import Outcomes, Variant, merge_outcomes, score_chunk
 from cape_spark.evaluation.recipes import DIVERSE_GROUPS, Kind, Recipe, expander_for
 from cape_spark.evaluation.results import exposure_metrics
@@ -63,7 +63,7 @@ class SplitScorer:
         pooled = perf_counter()
         outcomes = score_chunk(context, self.methods, self.variants, requests, targets, pools, self.is_test)
         if self.is_test:
-            beam, k = pools[Recipe(Kind.BEAM)], main_measure(context.settings.top_k).k
+            beam, k = pools[Recipe(Kind.BEAM)], main_cutoff(context.settings.top_k)
             funnel, pruned = count_funnel(context.tables, context.recommendable, requests, targets, beam, k)
             levels = np.bincount(lost_at[pruned], minlength=self.stage.catalog().trie.depth + 1)[1:]
             outcomes |= {"funnel": np.array(funnel), "pruned_by_level": levels}

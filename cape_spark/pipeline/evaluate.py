@@ -92,7 +92,7 @@ def _evaluate(methods: Mapping[str, Method], job: Job) -> None:
 
     ranker = method_name(settings.recommend)
     report = EvaluationReport(ranker, methods, trials, dict(chosen), metrics, test.diagnosis, top_k)
-    notes += test.diagnosis.repeat_advice(bool(settings.recommend.exclude_seen))
+    notes += test.diagnosis.warnings(bool(settings.recommend.exclude_seen))
     job.write_file("report.html", report.render(_facts(job, split), notes))
     job.record.counts["verdict"] = test.diagnosis.verdict()
     job.record.summary += [f"{test.diagnosis.verdict()}. {test.diagnosis.reason()}", report.effect(), *notes]
@@ -187,9 +187,10 @@ def _write_tuned(job: Job, ranker: str, methods: Mapping[str, Method], chosen: M
             file = "tuned.toml" if name == ranker else f"tuned-{name}.toml"
             tuned = {**method.settings, **chosen[name]._asdict(), "tuned_by": job.record.run_id}
             job.write_file(file, tomli_w.dumps({"recommend": tuned}))
-    job.record.summary.append(
-        f"Chose the weight {chosen[ranker].weight:g}. To use it, add: --config {job.run.folder / 'tuned.toml'}"
+    choice = ", ".join(
+        f"{key} = {value:g}" for key, value in chosen[ranker]._asdict().items() if value or key == "weight"
     )
+    job.record.summary.append(f"Chose {choice}. To use it, add: --config {job.run.folder / 'tuned.toml'}")
 
 
 def _facts(job: Job, split: Split) -> dict[str, object]:

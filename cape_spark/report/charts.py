@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from io import StringIO
 
 from markupsafe import Markup
-from matplotlib import cycler, rc_context
+from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import PercentFormatter
 
+GREY = "#7b8594"
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "cape",
     "text.parse_math": False,
-    "axes.prop_cycle": cycler(color=["#7b8594", "#0b63b6", "#d9700a", "#1a936f", "#a4479b"]),
+    "axes.prop_cycle": cycler(color=[GREY, "#0b63b6", "#d9700a", "#1a936f", "#a4479b"]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -37,12 +39,22 @@ class Series:
 
 
 def line_chart(
-    series: Sequence[Series], x_label: str, y_label: str, x_ticks: Sequence[int] = (), log_x: bool = False
+    series: Sequence[Series],
+    x_label: str,
+    y_label: str,
+    x_ticks: Sequence[float] = (),
+    log_x: bool = False,
+    x_mark: float | None = None,
 ) -> Markup:
-    """The first series is grey, as suits a reference. Without `x_ticks`, x is a share too."""
+    """The first series is grey, as suits a reference. Without `x_ticks`, x is a share too.
+
+    `x_mark` draws a dashed upright line.
+    """
     with rc_context(STYLE):
         figure = Figure(figsize=(10, 3.6), layout="constrained")
         axes = figure.subplots()
+        if x_mark is not None:
+            axes.axvline(x_mark, color=GREY, linestyle="--", linewidth=1)
         for line in series:
             color = axes.plot(line.x, line.y, marker="o", markersize=4, label=line.name)[0].get_color()
             if len(line.low):
@@ -56,7 +68,7 @@ def line_chart(
         axes.minorticks_off()
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         if len(x_ticks):
-            axes.set_xticks(x_ticks, [str(tick) for tick in x_ticks])
+            axes.set_xticks(x_ticks, [f"{tick:g}" for tick in x_ticks])
         else:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
         figure.legend(loc="outside right upper")

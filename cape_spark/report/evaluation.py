@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from cape_spark.evaluation.diagnosis import RECOVERY_DEPTH, Diagnosis
 from cape_spark.evaluation.diagnostics import share
 from cape_spark.evaluation.methods import Method
-from cape_spark.evaluation.metrics import DECILES, Metric, main_measure
+from cape_spark.evaluation.metrics import DECILES, Metric, main_cutoff
 from cape_spark.evaluation.tuning import Trial, Weights
 from cape_spark.report.charts import Series, line_chart
 from cape_spark.report.page import Bar, Section, Table, percent, render
@@ -24,7 +24,7 @@ class EvaluationReport:
     ):
         """`ranker` names the method that `recommend` is set to."""
         self._ranker, self._methods, self._trials, self._chosen = ranker, methods, trials, chosen
-        self._diagnosis, self._top_k, self._k = diagnosis, top_k, main_measure(top_k).k
+        self._diagnosis, self._top_k, self._k = diagnosis, top_k, main_cutoff(top_k)
         self._test = {(row.method, row.segment, row.metric, row.k): row for row in metrics if row.split == "test"}
         self._drawn = [name for name in dict.fromkeys([ranker, "cape", "blend"]) if name in methods]
 
@@ -93,19 +93,18 @@ class EvaluationReport:
                     chosen=[trial.weights for trial in line].index(chosen),
                 )
             )
-        text = "On the validation split. The ring marks the choice: the highest point that is not left of the backbone."
-        return Section(
-            "What the weight trades", text, chart=line_chart(series, f"Overall HR@{self._k}", f"Tail HR@{self._k}")
-        )
+        text = "On the validation split. The ring marks the choice: the highest point not left of the backbone's line."
+        chart = line_chart(series, f"Overall HR@{self._k}", f"Tail HR@{self._k}", x_mark=backbone.hit_rate)
+        return Section("What the weight trades", text, chart=chart)
 
     def _method_table(self) -> Section:
         k = self._k
         columns = {
             f"HR@{k}": ("all", "hit_rate", k),
             "Gain": ("all", "hit_rate_gain", k),
-            f"Tail\nHR@{k}": ("tail", "hit_rate", k),
-            "Tail\ngain": ("tail", "hit_rate_gain", k),
-            f"Head\nHR@{k}": ("head", "hit_rate", k),
+            f"Tail HR@{k}": ("tail", "hit_rate", k),
+            "Tail gain": ("tail", "hit_rate_gain", k),
+            f"Head HR@{k}": ("head", "hit_rate", k),
             f"NDCG@{k}": ("all", "ndcg", k),
             f"HR@{k}\nby semantic ID": ("all", "semantic_hit_rate", k),
             "Coverage": ("all", "coverage", self._top_k),
@@ -141,5 +140,6 @@ def _metric_cell(row: Metric | None) -> str:
     if row is None:
         return ""
     form = "+.2f" if row.metric.endswith("_gain") else ".2f"
-    interval = "" if row.low is None or row.high is None else f"{100 * row.low:{form}} to {100 * row.high:{form}}"
-    return f"{100 * row.value:{form}}\n{interval}"
+    if row.low is None or row.high is None or row.segment == "head" or not row.metric.startswith("hit_rate"):
+        return f"{100 * row.value:{form}}"
+    return f"{100 * row.value:{form}}\n{100 * row.low:{form}} to {100 * row.high:{form}}"

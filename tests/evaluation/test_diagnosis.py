@@ -46,4 +46,4 @@ def test_the_verdict(counts, verdict):
     ("repeats", "exclude_seen", "warns"), [(0, True, False), (0, False, True), (900, True, True), (900, False, False)]
 )
 def test_advice_comes_where_exclude_seen_does_not_suit_the_targets(repeats, exclude_seen, warns):
-    assert bool(diagnosis_of(1, 1, 1, repeats).repeat_advice(exclude_seen)) == warns
+    assert len(list(diagnosis_of(1, 1, 1, repeats).warnings(exclude_seen))) == warns
