@@ -7,10 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cape_spark.arrays import PAD, Ragged
 from cape_spark.backbone.attention_kernel import SIZE_MULTIPLE, attend
-from cape_spark.backbone.layers import is_cpu_fp32
+from cape_spark.backbone.layers import is_cpu_fp32, new_rows
+
+BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""All but cuDNN's, which plans anew for each shape, and no two passes have the same."""
 
 
 class Sight(NamedTuple):
@@ -45,7 +49,7 @@ class KernelAttention:
         self.shape, self.scale = (len(sight.owners), heads, memory.shape[-1]), scale
 
     def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
-        mixed = torch.empty(queries.shape)
+        mixed = new_rows(*queries.shape)
         attend(
             queries.numpy().reshape(self.shape),
             memory.numpy(),
@@ -73,7 +77,8 @@ class MaskedAttention:
         grid[self.sight.owners, :, self.ranks] = queries.unflatten(1, (self.key_heads, -1))
         keys, values = memory[:, : self.places].permute(2, 0, 3, 1, 4)
         lined_up = grid.view(self.owner_count, self.key_heads, -1, self.size)
-        mixed = functional.scaled_dot_product_attention(lined_up, keys, values, self._mask, scale=self.scale)
+        with sdpa_kernel(BACKENDS):
+            mixed = functional.scaled_dot_product_attention(lined_up, keys, values, self._mask, scale=self.scale)
         return mixed.unflatten(2, (self.rank_count, -1))[self.sight.owners, :, self.ranks].flatten(1)
 
     @cached_property

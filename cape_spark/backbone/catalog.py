@@ -9,27 +9,29 @@ from torch.nn import functional
 
 from cape_spark.backbone.layers import Logits
 from cape_spark.backbone.load import Backbone
+from cape_spark.backbone.prompts import Template
 from cape_spark.backbone.trie import ENDED, Trie
 from cape_spark.errors import InputError
 
-LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**28}
+LOGITS_AT_ONCE = {"cpu": 2**21, "cuda": 2**28}
 
 
 class Catalog:
-    def __init__(self, backbone: Backbone, trie: Trie, suffix: list[int]) -> None:
+    def __init__(self, backbone: Backbone, trie: Trie, template: Template) -> None:
         self.device, self.softmax = backbone.device, backbone.settings.softmax
         self.depth, self.most_children = trie.depth, trie.most_children.tolist()
         self.code, self.parent, self.first_item, self.forks, self.first_child = map(
             self.tensor, (trie.code, trie.parent, trie.first_item, trie.forks, trie.first_child)
         )
-        self.suffix = self.tensor(np.array(suffix, np.int64))
+        self.suffix = self.tensor(np.array(template.suffix, np.int64))
         self.codebooks = [self.tensor(trie.codebooks.row(level)).long() for level in range(trie.depth)]
 
         head = backbone.model.head
-        if (largest := int(trie.codebook_values.max())) >= len(head):
+        used = (trie.codebook_values, template.opening, template.separator, template.closing, template.suffix)
+        if (largest := int(np.concatenate(used).max())) >= len(head):
             raise InputError(
                 f"The model at backbone.path has {len(head)} tokens, too few for "
-                f"{backbone.tokenizer.id_to_token(largest)} of backbone.semantic_ids."
+                f"{backbone.tokenizer.id_to_token(largest)}, which its tokenizer numbers {largest}."
             )
         if not head.isfinite().all():
             raise InputError("The output layer at backbone.path holds weights that are not finite in backbone.dtype.")

@@ -35,13 +35,32 @@ class Linear:
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, None) if self.packed else weight
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if self.packed:
-            return torch.ops.mkldnn._linear_pointwise.default(inputs, self.weight, self.bias, "none", [], "")
-        return functional.linear(inputs.to(self.dtype), self.weight, self.bias)
+        if not self.packed:
+            return functional.linear(inputs.to(self.dtype), self.weight, self.bias)
+        (rows, width), rounded = inputs.shape, _round_rows(len(inputs))
+        room = inputs.untyped_storage().nbytes() // inputs.itemsize - inputs.storage_offset()
+        if inputs.is_contiguous() and room >= rounded * width:
+            inputs = inputs.as_strided((rounded, width), (width, 1))
+        else:
+            inputs = functional.pad(inputs, (0, 0, 0, rounded - rows))
+        return torch.ops.mkldnn._linear_pointwise.default(inputs, self.weight, self.bias, "none", [], "")[:rows]
+
+
+def _round_rows(rows: int) -> int:
+    """oneDNN compiles for some milliseconds on each new shape, so products take one of 16 heights an octave."""
+    return rows + -rows % (1 << max(3, rows.bit_length() - 5))
+
+
+def new_rows(rows: int, width: int) -> Tensor:
+    """An empty fp32 matrix on the CPU, with room after it so that `Linear` can round it up without a copy."""
+    return torch.empty(_round_rows(rows), width)[:rows]
 
 
 class Logits:
-    """An output layer. Its results are fp32, since 16 bits would round close candidates together."""
+    """An output layer. Its results are fp32, since 16 bits would round close candidates together.
+
+    Columns of -inf may follow the real ones.
+    """
 
     def __init__(self, weight: Tensor) -> None:
         self.count = len(weight)
@@ -53,7 +72,9 @@ class Logits:
     def __call__(self, inputs: Tensor) -> Tensor:
         if self.linear:
             return self.linear(inputs.float())
-        return torch.mm(inputs.to(self.aligned.dtype), self.aligned, out_dtype=torch.float32)[:, : self.count]
+        logits = torch.mm(inputs.to(self.aligned.dtype), self.aligned, out_dtype=torch.float32)
+        logits[:, self.count :] = -torch.inf
+        return logits
 
 
 class ReluLinear:
@@ -90,7 +111,7 @@ def normalise(hidden: Tensor, epsilon: float) -> Tensor:
     """RMS norm of [rows, width], without its gain, which lives in the next product."""
     if not is_cpu_fp32(hidden):
         return functional.rms_norm(hidden, hidden.shape[-1:], eps=epsilon)
-    normalised = torch.empty_like(hidden)
+    normalised = new_rows(*hidden.shape)
     normalise_rows(hidden.numpy(), epsilon, normalised.numpy())
     return normalised
 

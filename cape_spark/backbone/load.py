@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -43,7 +44,7 @@ def load_backbone(settings: BackboneSettings, folder: Path, device: str) -> Back
     return Backbone(settings, load_tokenizer(folder), model, place)
 
 
-def _model_class(settings: BackboneSettings, folder: Path) -> type[Model]:
+def _model_class(settings: BackboneSettings, folder: Path) -> Callable[[Path, torch.device, torch.dtype], Model]:
     if not settings.plugin:
         return T5 if read_config(folder)["model_type"] == "t5" else DecoderOnly
     try:

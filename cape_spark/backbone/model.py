@@ -1,9 +1,7 @@
 """What the search asks of a model. The built-in families follow it, and so does a `backbone.plugin`."""
 
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
 from cape_spark.arrays import Ragged
@@ -26,20 +24,21 @@ class Step(NamedTuple):
 class Context(Protocol):
     """A batch of encoded prompts, and whatever the model keeps of the tokens that followed them."""
 
-    start_tokens: Tensor
-    """int64 [prompts]: the token for slot 0, whose output predicts the first code."""
+    @property
+    def start_tokens(self) -> Tensor:
+        """int64 [prompts]: the token for slot 0, whose output predicts the first code."""
 
     def extend(self, step: Step) -> Tensor:
         """Run the step's rows, and give their outputs as [rows, width]."""
 
 
 class Model(Protocol):
+    """It is made as `Model(folder, device, dtype)`, once in each process."""
+
     head: Tensor
     """[vocabulary, width]: a row's logits are `head @ output`."""
     bytes_per_token: int
     """About how much memory a context needs for one token. It sets the size of a batch."""
-
-    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None: ...
 
     def encode(self, prompts: Ragged, opening: int, slots: int) -> Context:
         """Read prompts whose first `opening` tokens never vary. Each will probably use at most `slots` slots."""

@@ -34,7 +34,7 @@ class Template:
         suffix = tokenizer.encode(settings.suffix, add_special_tokens=False).ids if scores_suffix else []
 
         def spell(item: int) -> str:
-            return "".join(map(tokenizer.id_to_token, trie.tokens.row(item).tolist()))
+            return "".join(str(tokenizer.id_to_token(token)) for token in trie.tokens.row(item).tolist())
 
         if len(trie.nested_item) and not suffix:
             raise InputError(

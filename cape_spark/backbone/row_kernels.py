@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from cape_spark.backbone.simd import full, load, positive_lanes, store
+from cape_spark.backbone.simd import full, load, positive_lanes, prefetch, store
 
 SPARSE_MULTIPLE = 128
 """`relu_product` takes weights whose sides are multiples of this."""
@@ -28,6 +28,8 @@ def relu_product(inputs: np.ndarray, weight: np.ndarray, outputs: np.ndarray) ->
     for row in range(len(inputs)):
         count = 0
         for start in range(0, inputs.shape[1], 64):
+            for line in range(start, start + 64, 16):
+                prefetch(inputs, (row + 1, line))
             lanes = positive_lanes(load(inputs, (row, start), 64))
             while lanes:
                 passed[count] = np.uint64(start) + trailing_zeros(lanes)

@@ -58,6 +58,21 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.none(array, index, vector), build
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for `array[index]`'s cache line. An index past the end is harmless."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, arguments, Vector(1)), cgutils.voidptr_t)
+        read, keep, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, read.type, keep.type, data.type])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, read, keep, data]
+        )
+
+    return types.none(array, index), build
+
+
 @intrinsic(prefer_literal=True)
 def full(_: Any, value: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -20,7 +20,7 @@ from cape_spark.ranking.pool import Pool, Source
 from cape_spark.requests import Requests
 from cape_spark.settings import RecommendSettings
 
-CPU_BATCH_BYTES = 2**27
+CPU_BATCH_BYTES = 2**28
 GPU_BATCH_BYTES = 2**34
 BYTES_PER_CANDIDATE = 48
 
@@ -48,7 +48,7 @@ class Engine:
         self.backbone, self.trie, self.recommend = backbone, trie, recommend
         self.template = Template.fit(backbone.settings, backbone.tokenizer, trie)
         with torch.inference_mode():
-            self.catalog = Catalog(backbone, trie, self.template.suffix)
+            self.catalog = Catalog(backbone, trie, self.template)
 
     def pools(
         self,

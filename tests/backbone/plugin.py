@@ -1,4 +1,4 @@
-"""The plugin of docs/backbones.md: any decoder-only model of `transformers`, with no cache."""
+"""An example of `backbone.plugin`: any decoder-only model of `transformers`, with no cache."""
 
 import torch
 from transformers import AutoModelForCausalLM

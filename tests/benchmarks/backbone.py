@@ -9,6 +9,7 @@ import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -140,7 +141,7 @@ def measure_generate(workload, histories, device, rate, seconds):
     for size in GENERATE_BATCH_SIZES[torch.device(device).type]:
         chosen = histories[: max(users // size, 1) * size]
         try:
-            rates[size] = rate(len(chosen), lambda: generate(chosen, size))  # noqa: B023
+            rates[size] = rate(len(chosen), partial(generate, chosen, size))
         except torch.OutOfMemoryError:
             break
     return rates
