@@ -147,7 +147,7 @@ def _collect(title: str, cells: DataFrame) -> list[Any]:
         return cells.collect()
 
     with ThreadPoolExecutor(1) as pool, _progress(title) as bar:
-        job = pool.submit(inheritable_thread_target(cells.sparkSession)(collect))  # type: ignore[arg-type]
+        job = pool.submit(inheritable_thread_target(cells.sparkSession)(collect))
         try:
             while not wait([job], timeout=1).done:
                 tracker = context.statusTracker()

@@ -37,8 +37,8 @@ class Split:
             later = np.repeat(so_far[shard.offsets[1:] - 1], np.diff(shard.offsets)) - so_far
             roles = np.maximum(Role.TEST - later, Role.TRAIN)
         else:
-            roles = shard.roles if self.name == "given" else np.int8(Role.TRAIN)
-        return shard.counted & (roles == role)
+            roles = shard.roles if self.name == "given" else np.zeros_like(shard.roles)
+        return shard.counted & (roles == role.value)
 
 
 def split_name(settings: Settings, log_format: LogFormat) -> SplitName:

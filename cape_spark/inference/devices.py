@@ -11,8 +11,8 @@ from cape_spark.errors import InputError
 TASK_GPUS = "spark.task.resource.gpu.amount"
 
 
-def is_local(master: str) -> bool:
-    return master == "local" or master.startswith("local[")
+def is_local(master: str | None) -> bool:
+    return master is None or master.partition("[")[0] == "local"
 
 
 def local_gpus(spark: SparkSession, device: str) -> int | None:

@@ -93,7 +93,7 @@ def run_job(
     settings: Settings,
     name: str,
     sections: set[str],
-    body: Callable[[Job], None],
+    body: Callable[[Job], object],
     tables_from: Run | None = None,
 ) -> Run:
     """Runs `body` in a new run or an unfinished one, unless the same run has finished already, and then publishes it.
@@ -138,7 +138,7 @@ def run_job(
     return run
 
 
-def _carry_out(job: Job, body: Callable[[Job], None]) -> None:
+def _carry_out(job: Job, body: Callable[[Job], object]) -> None:
     try:
         body(job)
     except InputError:

@@ -49,7 +49,7 @@ def start_spark(settings: Settings) -> SparkSession:
     else:
         _launch_jvm(settings, given)
     conf = SparkConf()
-    local = is_local(conf.get("spark.master", given.get("spark.master", "local")) or "local")
+    local = is_local(conf.get("spark.master") or given.get("spark.master"))
     defaults = (
         _DEFAULTS | (_LOCAL_DEFAULTS if local else {}) | (DELTA_SETTINGS if has_delta_jars(SparkContext._jvm) else {})
     )

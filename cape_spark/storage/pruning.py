@@ -21,8 +21,8 @@ def prune(output: Output, job: str, keep: int, now: datetime) -> list[str]:
     doomed = {run.record.run_id: run for run in old}
     for run_id in output.published_ids().values():
         doomed.pop(run_id, None)
-    for run_id in [run.record.tables_from for run in runs if run.record.run_id not in doomed]:
-        doomed.pop(run_id or "", None)
+    for run_id in [run.record.tables_from or "" for run in runs if run.record.run_id not in doomed]:
+        doomed.pop(run_id, None)
     for run in doomed.values():
         run.delete()
     return list(doomed)

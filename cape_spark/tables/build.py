@@ -117,7 +117,7 @@ class _Plan(NamedTuple):
         def count(table: str, kind: str, columns: int, top_n: int) -> Table:
             return count_rows(self.stored[table, kind].read(start, stop), start, columns, top_n)
 
-        truncation = {}
+        truncation: dict[str, Truncation] = {}
         for table in TABLES:
             truncation |= self._write(
                 table, part, start, {side: count(table, side, self.item_count, self.top_n) for side in self.sides}

@@ -41,18 +41,21 @@ class _Scratch(NamedTuple):
     coarse: np.ndarray  # a bit for each word of `middle`
     coarse_words: np.ndarray
     touched: np.ndarray
+    counts: np.ndarray
     spare: np.ndarray
     bins: np.ndarray
 
 
-def count_rows(spans: Spans, first_row: int, item_count: int, top_n: int) -> Table:
+def count_rows(spans: Spans, first_row: int, column_count: int, top_n: int) -> Table:
     """The rows of the items `first_row`, `first_row + 1` and so on, each without its diagonal and cut to `top_n`."""
-    capacity, longest = _bound_rows(spans, item_count, top_n)
+    capacity, longest = _bound_rows(spans, column_count, top_n)
     table = _empty_table(len(spans.offsets) - 1, capacity)
-    fine, middle, coarse = (np.zeros((item_count >> shift) + 1, np.uint64) for shift in (6, 12, 18))
-    touched, spare = np.empty((2, longest + 4), np.int32)
+    fine, middle, coarse = (np.zeros((column_count >> shift) + 1, np.uint64) for shift in (6, 12, 18))
+    touched, counts, spare = np.empty((3, longest + 4), np.int32)
     every_word = np.arange(len(coarse), dtype=np.int32)
-    scratch = _Scratch(np.zeros(item_count, np.int32), fine, middle, coarse, every_word, touched, spare, _empty_bins())
+    scratch = _Scratch(
+        np.zeros(column_count, np.int32), fine, middle, coarse, every_word, touched, counts, spare, _empty_bins()
+    )
     _count(spans, first_row, top_n, scratch, table)
     return _trimmed(table)
 
@@ -79,54 +82,61 @@ def _trimmed(table: Table) -> Table:
 
 
 @njit(cache=True, nogil=True)
-def _bound_rows(spans: Spans, item_count: int, top_n: int) -> tuple[int, int]:
+def _bound_rows(spans: Spans, column_count: int, top_n: int) -> tuple[int, int]:
     """The most entries that all rows can keep, and the most that one row can touch."""
     capacity = longest = 0
     for row in range(len(spans.offsets) - 1):
         pairs = 0
         for span in range(spans.offsets[row], spans.offsets[row + 1]):
             pairs += spans.lengths[span]
-        capacity += min(pairs, item_count, top_n)
-        longest = max(longest, min(pairs, item_count))
+        capacity += min(pairs, column_count, top_n)
+        longest = max(longest, min(pairs, column_count))
     return capacity, longest
 
 
 @njit(cache=True, nogil=True, _nrt=False)  # counting references would cost more than a short row does
 def _count(spans: Spans, first_row: int, top_n: int, scratch: _Scratch, table: Table) -> None:
     offsets, starts, lengths, columns = spans
-    tally, fine, middle, coarse, coarse_words, touched, spare, bins = scratch
+    tally, fine, middle, coarse, coarse_words, touched, counts, spare, bins = scratch
     for row in range(len(offsets) - 1):
         if offsets[row] == offsets[row + 1]:
             table.offsets[row + 1] = table.offsets[row]
             continue
+        words = uint64(0)
         # Unsigned positions spare numba's check for negative ones, here and below.
         for span in range(uint64(offsets[row]), uint64(offsets[row + 1])):
             _prefetch(columns, starts[min(span + uint64(_SPANS_AHEAD), uint64(len(starts) - 1))])
             for position in range(uint64(starts[span]), uint64(starts[span] + lengths[span])):
                 column = uint64(columns[position])
                 tally[column] += 1
+                spare[words] = column >> uint64(6)
+                words += uint64(fine[column >> uint64(6)] == 0)
                 _mark(fine, column)
-                _mark(middle, column >> uint64(6))
-                _mark(coarse, column >> uint64(12))
+        for place in range(words):
+            _mark(middle, uint64(spare[place]))
+            _mark(coarse, uint64(spare[place]) >> uint64(6))
         size = _list_marks(coarse, coarse_words, len(coarse), touched)
         size = _list_marks(middle, touched, size, spare)
         diagonal = uint64(first_row + row)
-        tally[diagonal] = 0
-        fine[diagonal >> uint64(6)] &= ~(uint64(1) << (diagonal & uint64(63)))
+        if diagonal < len(tally):
+            tally[diagonal] = 0
+            fine[diagonal >> uint64(6)] &= ~(uint64(1) << (diagonal & uint64(63)))
         size = _list_marks(fine, spare, size, touched)
         for place in range(uint64(size)):
             column = uint64(touched[place])
-            spare[place] = tally[column]
+            counts[place] = tally[column]
             tally[column] = 0
-        _keep_best(touched, spare, 0, size, top_n, bins, table, row)
+        _keep_best(touched[:size], counts[:size], top_n, spare, bins, table, row)
 
 
 @njit(cache=True, nogil=True)
 def _cut(
     offsets: np.ndarray, neighbors: np.ndarray, counts: np.ndarray, top_n: int, bins: np.ndarray, table: Table
 ) -> None:
+    spare = np.empty(len(counts) + 1, np.int32)
     for row in range(len(offsets) - 1):
-        _keep_best(neighbors, counts, offsets[row], offsets[row + 1], top_n, bins, table, row)
+        start, stop = offsets[row], offsets[row + 1]
+        _keep_best(neighbors[start:stop], counts[start:stop], top_n, spare, bins, table, row)
 
 
 @njit(inline="always")
@@ -155,50 +165,44 @@ def _list_marks(bitmap: np.ndarray, words: np.ndarray, word_count: int, marks: n
 
 @njit(inline="always")
 def _keep_best(
-    neighbors: np.ndarray,
-    counts: np.ndarray,
-    start: int,
-    stop: int,
-    top_n: int,
-    bins: np.ndarray,
-    table: Table,
-    row: int,
+    neighbors: np.ndarray, counts: np.ndarray, top_n: int, spare: np.ndarray, bins: np.ndarray, table: Table, row: int
 ) -> None:
-    """Writes the row's `top_n` best of the entries `start:stop`, which are in index order. `bins` stays zero."""
-    entries = range(uint64(start), uint64(stop))
-    total = largest = ones = 0
-    for place in entries:
-        total += counts[place]
-        largest = max(largest, counts[place])
-        ones += counts[place] == 1
-    if largest > 1:
-        for place in entries:
-            if counts[place] > 1:
-                bins[uint64(min(counts[place], _SMALL_COUNTS))] += 1
-    bins[1] = ones
+    """Writes the `top_n` best of a row's entries, which are in index order and are overwritten. `bins` stays zero."""
+    # Most counts are 1 and need no sorting. The others move to the front.
+    total = largest = 0
+    singles = multiples = uint64(0)
+    for place in range(uint64(len(counts))):
+        neighbor, count = neighbors[place], counts[place]
+        total, largest = total + count, max(largest, count)
+        spare[singles], neighbors[multiples], counts[multiples] = neighbor, neighbor, count
+        singles += uint64(count == 1)
+        multiples += uint64(count > 1)
+    for place in range(multiples):
+        bins[uint64(min(counts[place], _SMALL_COUNTS))] += 1
 
     first = table.offsets[row]
-    end = first + min(np.int64(stop) - start, top_n)
-    large, next_place, dropped = bins[_SMALL_COUNTS], first, 0
-    for count in range(min(largest, _SMALL_COUNTS), 0, -1):
+    end = first + min(len(counts), top_n)
+    large, next_place, dropped = bins[_SMALL_COUNTS], first, int(len(counts) > top_n)
+    for count in range(min(largest, _SMALL_COUNTS), 1, -1):
         size = bins[count]
         bins[count] = next_place
-        next_place += size
-        if dropped == 0 and next_place > end:
+        if next_place <= end < next_place + size:
             dropped = count
+        next_place += size
     kept_neighbors, kept_counts = table.neighbors, table.counts
-    for place in entries:
+    for place in range(multiples):
         # Entries past the cut all land on one spare place, which the next row overwrites.
         count = uint64(min(counts[place], _SMALL_COUNTS))
         target = uint64(min(bins[count], end))
         bins[count] += 1
-        kept_neighbors[target] = neighbors[place]
-        kept_counts[target] = counts[place]
-    for count in range(1, min(largest, _SMALL_COUNTS) + 1):
-        bins[count] = 0
+        kept_neighbors[target], kept_counts[target] = neighbors[place], counts[place]
+    bins[: min(largest, _SMALL_COUNTS) + 1] = 0
+    for place in range(uint64(max(0, end - next_place))):
+        kept_neighbors[uint64(next_place) + place] = spare[place]
+    kept_counts[next_place:end] = 1
 
     if large:
-        dropped = _sort_large(neighbors[start:stop], counts[start:stop], top_n, table, first) or dropped
+        dropped = _sort_large(neighbors[:multiples], counts[:multiples], top_n, table, first) or dropped
     table.offsets[row + 1] = end
     table.largest_dropped[row] = dropped
     table.total[row] = total

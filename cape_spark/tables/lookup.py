@@ -100,17 +100,17 @@ def _flatten(folder: Place, side: str, local: Path) -> None:
     with ExitStack() as stack:
         files = {field: stack.enter_context((local / field).open("wb")) for field in _TYPES}
         entries = 0
-        files["offsets"].write(np.int64(0))
+        np.zeros(1, np.int64).tofile(files["offsets"])
         for part in parts_of(folder):
             for rows in pq.ParquetFile(part.open()).iter_batches(
                 _ROWS_PER_READ, columns=[side + field for field in Table._fields[1:]]
             ):
                 ends = entries + np.cumsum(rows[side + "counts"].value_lengths(), dtype=np.int64)
                 entries = ends[-1]
-                files["offsets"].write(ends)
+                ends.tofile(files["offsets"])
                 for field in Table._fields[1:]:
                     column = rows[side + field]
-                    files[field].write((column.flatten() if pa.types.is_nested(column.type) else column).to_numpy())
+                    (column.flatten() if pa.types.is_nested(column.type) else column).to_numpy().tofile(files[field])
 
 
 def _flatten_events(folder: Place, local: Path) -> None:

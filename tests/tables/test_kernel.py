@@ -41,6 +41,11 @@ def test_columns_far_apart_come_in_index_order():
     assert row.neighbors.tolist() == sorted(columns[400:]) + sorted(columns[1:400])
 
 
+def test_rows_may_lie_beyond_the_columns():
+    spans = Spans(np.array([0, 1]), np.array([0]), np.array([2], np.int32), np.array([1, 0], np.int32))
+    assert count_rows(spans, 2**30, 2, 5).neighbors.tolist() == [0, 1]
+
+
 def test_no_count_wraps_when_70_000_users_share_a_pair():
     row = count([[0, 49_999]] * 70_000, USER, Selection(0, 50_000), 5, item_count=50_000)
     assert (row.neighbors.tolist(), row.counts.tolist()) == ([49_999, 0], [70_000, 70_000])
