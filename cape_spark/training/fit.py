@@ -4,6 +4,7 @@ import copy
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,7 +72,7 @@ def fit(
     average = best = copy.deepcopy(model)
     best_loss, best_check, seen = np.inf, 0, 0
     start = time.monotonic()
-    with _progress(seconds) as progress:
+    with _one_thread(), _progress(seconds) as progress:
         for step, batch in enumerate(_endless(examples, batch_size, rng), 1):
             elapsed = min(time.monotonic() - start, seconds)
             progress.update(elapsed - progress.n)
@@ -135,3 +136,14 @@ def _blend(average: Tiger, model: Tiger, share: float) -> None:
 def _progress(seconds: float) -> tqdm:
     line = "Training: {elapsed} ({percentage:.0f}% of train.minutes){postfix}"
     return tqdm(total=seconds, bar_format=line, mininterval=1 if sys.stderr.isatty() else 30, miniters=0)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """A step is hundreds of tiny operations. On a busy machine, threads wait for one another at each of them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
