@@ -123,6 +123,7 @@ def measure(workload, rows, device, together, baseline_seconds):
     engine, cape = workload.engine(device), workload.cape
     warm_up, requests = (workload.requests.take(part) for part in np.array_split(rows, 2))
     replay = replay_of(products_of(lambda: whole(warm_up)), device)
+    replay()
     rates = {
         "CAPE": rate(len(requests), lambda: whole(requests)),
         "beam": rate(len(requests), lambda: engine.pools(requests)),
