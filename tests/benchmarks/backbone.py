@@ -35,7 +35,7 @@ QWEN_1_5B = Qwen2Config(
     tie_word_embeddings=True,
 )
 OPENING_TOKENS = 69
-GENERATE_BATCH_SIZES = {"cpu": (1, 2, 4, 8), "cuda": (4, 16, 64, 256)}
+GENERATE_BATCH_SIZES = {"cpu": (1, 2, 4, 8, 16), "cuda": (4, 16, 64, 256)}
 
 
 def generate_baseline(workload, device="cpu"):
