@@ -47,8 +47,9 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--set", "overrides", multiple=True, metavar="SECTION.KEY=VALUE", help="Wins over all files.")
     @wraps(command)
     def run(files: tuple[str, ...], overrides: tuple[str, ...], **arguments: Any) -> None:
+        no_log = () if click.get_current_context().command.name in JOBS else ("interactions.path=unused",)
         with _reporting():
-            settings = cape_spark.load_settings(*files, overrides=overrides)
+            settings = cape_spark.load_settings(*files, overrides=(*no_log, *overrides))
         with _reporting(settings):
             command(settings, **arguments)
 

@@ -19,6 +19,7 @@ def _without_secrets(location: str) -> str:
 Location = Annotated[str, Field(min_length=1), AfterValidator(_without_secrets)]
 """A URI, or a path that is relative to the file that holds it."""
 LogFormat = Literal["parquet", "delta", "table", "csv", "tsv", "jsonl", "sequences", "minionerec"]
+ColumnName = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Moment = int | float | datetime | date
 SplitName = Literal["last-two", "time", "given"]
@@ -35,13 +36,13 @@ class InteractionSettings(Section):
     """The log: a file, a folder, a glob, or the name of a catalog table."""
     format: LogFormat | None = None
     """By default from the path."""
-    user: str = "user_id"
+    user: ColumnName = "user_id"
     """The user's column."""
-    item: str = "item_id"
+    item: ColumnName = "item_id"
     """The item's column."""
-    time: str = "timestamp"
+    time: ColumnName = "timestamp"
     """The time's column."""
-    sequence: str | None = None
+    sequence: ColumnName | None = None
     """A column, such as a visit's id, across whose values W does not count."""
     time_format: str | None = None
     """A Spark datetime pattern such as `dd/MM/yyyy HH:mm`, for times that are ambiguous or unusual."""

@@ -16,7 +16,7 @@ from cape_spark.sorting import group_by
 from cape_spark.storage.places import Place
 from cape_spark.tasks import Batches, Parcel, exchange, parcels, task_slots
 
-MAX_TASKS = 100_000
+_FEW_SHARDS = 8
 _EVENTS_PER_SHARD = (250_000, 3_000_000)  # from what repays a task's start to what sorts in a few hundred MB
 _ROWS_PER_SCATTER = 2_000_000
 _EXAMPLES = 3
@@ -102,12 +102,9 @@ def _shard_place(folder: Place, number: int) -> Place:
 def _shard_count(events: int, slots: int, events_per_task: int | None) -> int:
     fewest, most = _EVENTS_PER_SHARD
     if events_per_task:
-        count = -(-events // events_per_task)
-    else:
-        count = min(-(-events // fewest), -(-events // (most * slots)) * slots)
-    if count > MAX_TASKS:
-        raise InputError(f"The log would take more than {MAX_TASKS:,} tasks. Raise tables.events_per_task.")
-    return max(1, count)
+        # Every counting task reads from every shard, so shards do not shrink as far as those tasks can.
+        return max(1, min(-(-events // min(events_per_task, most)), max(events // fewest, _FEW_SHARDS)))
+    return max(1, min(-(-events // fewest), -(-events // (most * slots)) * slots))
 
 
 def _gather(batches: Batches) -> Iterator[pa.Table]:

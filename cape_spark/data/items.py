@@ -50,9 +50,6 @@ class ItemCounts:
             items for count, items in zip(self.event_counts, self.items_with_count, strict=True) if count > events
         )
 
-    def events_of(self, index: int) -> int:
-        return self.event_counts[np.searchsorted(np.cumsum(self.items_with_count), index, side="right")]
-
 
 def rank_items(
     spark: SparkSession, events: Events, split: Split, tail_share: float, folder: Place, work: Place

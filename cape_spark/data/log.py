@@ -25,6 +25,7 @@ from cape_spark.settings import InteractionSettings
 WITHOUT_TIMES = ("sequences", "minionerec")
 
 _EVENT_TIME = "event_time"
+_UNPARSED = "_corrupt_record"  # where Spark puts a line that is not JSON
 _BYTES_PER_EVENT = {"parquet": 8, "csv": 16, "tsv": 16, "jsonl": 48}
 _WORTH_COUNTING = 256 << 20  # bytes; below this, a wrong guess at the events costs less than a count
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`"""
@@ -67,7 +68,7 @@ def _read_frame(spark: SparkSession, pin: LogPin, settings: InteractionSettings)
         return reader.format("delta").load(pin.source)
     reader = reader.option("basePath", pin.source).format("json" if pin.format == "jsonl" else "parquet")
     frame = reader.load([file.pattern for file in pin.files])
-    if frame.columns == ["_corrupt_record"]:
+    if frame.columns == [_UNPARSED]:
         raise InputError(
             f'{settings.path} is not JSON Lines. For LETTER-style JSON, set interactions.format = "sequences".'
         )
@@ -82,9 +83,10 @@ def _select_events(frame: DataFrame, settings: InteractionSettings, clock: datet
     }
     columns["time"] = parse_times(frame, written["time"], settings.time_format)
     is_bad = reduce(or_, (column.isNull() for column in columns.values()))
+    shown = [name for name in (*names.values(), _UNPARSED) if name in frame.columns]
     columns |= {
         "bad": is_bad,
-        "as_written": F.struct(*(written[key].cast("string").alias(name) for key, name in names.items())),
+        "as_written": F.struct(*(F.col(quote_name(name)).cast("string").alias(name) for name in shown)),
     }
     if FOREIGN_HEADER in frame.columns:
         columns[FOREIGN_HEADER] = F.col(FOREIGN_HEADER)

@@ -6,8 +6,6 @@ import shutil
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
-from cape_spark.errors import InputError
-
 TASK_GPUS = "spark.task.resource.gpu.amount"
 
 
@@ -44,7 +42,8 @@ def task_device(device: str) -> str:
     # Spark names a GPU as the node does, while torch numbers those that this process may see.
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(present)))).split(",")[:present]
     if address not in visible:
-        raise InputError(
+        # No InputError: the fault may be this node's alone, so the task is retried and the run stays resumable.
+        raise RuntimeError(
             f"Spark gave a task the GPU {address!r}, but torch sees {present} GPUs there. Check the executors' "
             'driver and torch build and the discovery script, or set backbone.device = "cpu".'
         )

@@ -131,9 +131,8 @@ def run_job(
             logger.info("Run %s has finished already", run.record.run_id)
             run.work.delete()
         else:
-            _carry_out(
-                Job(spark, settings, run, TypeAdapter(LogPin).validate_python(run.record.inputs["log"]), weights), body
-            )
+            log = TypeAdapter(LogPin).validate_python(run.record.inputs["log"])
+            _carry_out(Job(spark, settings, run, log, weights), body)
         conclude(spark, settings, output, run, clock)
     return run
 

@@ -57,6 +57,7 @@ def conclude(spark: SparkSession, settings: Settings, output: Output, run: Run, 
 
 
 def _switch_to(spark: SparkSession, settings: Settings, output: Output, run: Run) -> None:
+    run.check_whole()
     if settings.output.format == "delta":
         for table in publish_to_delta(spark, run, output.root / "delta"):
             logger.info("Updated the Delta table %s", table)

@@ -44,6 +44,7 @@ def recommend(spark: SparkSession, settings: Settings) -> Run:
 
     def body(job: Job) -> None:
         tables = source.finished_run(job.record.tables_from or "")  # a retry keeps the tables that it began with
+        tables.check_whole()
         with job.timed("recommend"):
             recommend_stage(job, job.read_events(), tables)
 

@@ -37,6 +37,8 @@ class Record(BaseModel):
     """The run whose tables this one read, if not its own."""
     finished: datetime | None = None
     tables: list[str] = []
+    parts: dict[str, int] = {}
+    """How many files each table has."""
     files: list[str] = []
     counts: dict[str, Any] = {}
     seconds: dict[str, float] = {}
@@ -85,9 +87,16 @@ class Run:
     def finish(self, now: datetime) -> None:
         for folder in (self.folder, *(self.folder / table for table in self.record.tables)):
             folder.tidy()
-        self.record.finished = now
+        self.record.finished, self.record.parts = now, self._count_parts()
         (self.folder / "run.json").write_text(self.record.model_dump_json(indent=2) + "\n")
         self.work.delete()
+
+    def check_whole(self) -> None:
+        if self._count_parts() != self.record.parts:
+            raise InputError(f"Files of the finished run in {self.folder} are missing. Remove that folder to run anew.")
+
+    def _count_parts(self) -> dict[str, int]:
+        return {table: len(parts_of(self.folder / table)) for table in self.record.tables}
 
     def delete(self) -> None:
         """Removes what the run wrote, and leaves whatever else somebody put in its folder."""

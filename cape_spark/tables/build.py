@@ -25,6 +25,7 @@ from cape_spark.tables.spans import Product, Selection
 from cape_spark.tasks import run_tasks, task_slots
 
 TABLES = (USER, SEQUENCE)
+MAX_BLOCKS = 100_000
 _HOT_EVENTS = (500_000, 4_000_000)  # at the largest window, the upper one also keeps a block's counts below 2³¹
 
 
@@ -61,12 +62,14 @@ def count_tables(
     """Writes both tables into `folder`. With `only_rows`, all other rows are left empty."""
     settings, items, slots = corpus.settings, corpus.items, task_slots(spark)
     size, top_n = items.items, settings.top_n
-    hot = items.items_above(
-        min(settings.events_per_task or max(items.events // (3 * slots), _HOT_EVENTS[0]), _HOT_EVENTS[1])
-    )
-    sides = {TAIL: Selection(items.head_size, size)} | (
-        {HEAD: Selection(0, items.head_size)} if settings.head_neighbors else {}
-    )
+    at_least = -(-items.events // settings.events_per_task) if settings.events_per_task else 1
+    if at_least > MAX_BLOCKS:
+        raise InputError(f"Counting would take more than {MAX_BLOCKS:,} tasks. Raise tables.events_per_task.")
+    fewest, most = _HOT_EVENTS
+    hot = items.items_above(min(settings.events_per_task or max(items.events // (3 * slots), fewest), most))
+    sides = {TAIL: Selection(items.head_size, size)}
+    if settings.head_neighbors:
+        sides[HEAD] = Selection(0, items.head_size)
     first_column, hot_rows = min(side.start for side in sides.values()), Selection(0, hot, only_rows)
 
     products = {
@@ -77,7 +80,6 @@ def count_tables(
     for table in TABLES if hot else ():
         products[table, "hot"] = (Product(table, Selection(max(hot, first_column), size), hot_rows), hot)
     packed = pack_spans(spark, corpus, products, work)
-    at_least = -(-items.events // settings.events_per_task) if settings.events_per_task else 1
     blocks = plan_blocks(packed.costs, hot, size, slots, at_least)
     plan = _Plan(packed.stored, sides, hot, size, top_n, folder, work / "pieces")
 
@@ -119,9 +121,8 @@ class _Plan(NamedTuple):
 
         truncation: dict[str, Truncation] = {}
         for table in TABLES:
-            truncation |= self._write(
-                table, part, start, {side: count(table, side, self.item_count, self.top_n) for side in self.sides}
-            )
+            sides = {side: count(table, side, self.item_count, self.top_n) for side in self.sides}
+            truncation |= self._write(table, part, start, sides)
             if self.hot:
                 against_hot = to_sparse(count(table, "hot", self.hot, UNCUT), self.hot)
                 self.save_pieces(table, f"block-{part}", against_hot.T.tocsr(), start, self.top_n + 1)

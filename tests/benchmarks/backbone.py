@@ -162,6 +162,7 @@ def report(name, workload, options):
     print(f"  the whole of CAPE        {cape:10,.1f}")
     print(f"  our beam alone           {beam:10,.1f}  CAPE adds {beam / cape - 1:.0%} to its time")
     print(f"  dense products alone     {floor:10,.1f}  CAPE runs at {cape / floor:.0%} of this floor")
+    best = None
     if sizes := results[0].get("generate"):
         best, size = max((sum(result["generate"][size] for result in results), size) for size in sizes)
         print(
@@ -169,6 +170,7 @@ def report(name, workload, options):
         )
     if options.device != "cpu" and name in SMALL:
         print(f"  same top ten as fp32     {agreement_with_fp32(workload, rows[:2000], options.device):10.1%}")
+    return cape, best
 
 
 def agreement_with_fp32(workload, rows, device):

@@ -192,6 +192,7 @@ def test_bad_rows_stop_the_run_unless_a_share_is_allowed(load):
         ("log.parquet", CLEAN, {}, "Cannot read the log"),
         ("log.dat", CLEAN, {}, "interactions.format"),
         ("log.jsonl", '{"user_id": 1.5, "item_id": 1, "timestamp": 1}', {}, "whole numbers or text"),
+        ("log.jsonl", '{"user_id": 1, "item_id": 1, "timestamp": 1}\n// note', {}, "1 of the log's 2 rows.*// note"),
         ("log.inter.json", '{"1": [2], "1": [3]}', {}, "'1' twice"),
         ("log.inter.json", '{"1": [2, null]}', {}, "1 of the log's 2 rows"),
         ("log.inter.json", "[1, 2", {}, "not JSON"),

@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from cape_spark import InputError
 from cape_spark.inference import devices
 
 
@@ -27,5 +26,5 @@ def test_a_task_takes_the_gpu_that_spark_gave_it_or_fails(monkeypatch, setting, 
     if expected:
         assert devices.task_device(setting) == expected
     else:
-        with pytest.raises(InputError, match="torch sees"):
+        with pytest.raises(RuntimeError, match="torch sees"):
             devices.task_device(setting)

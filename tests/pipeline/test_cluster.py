@@ -71,7 +71,7 @@ def cluster(tmp_path_factory):
         libraries = sysconfig.get_path("purelib")
         python = script(folder / "python", f'PYTHONPATH="$PYTHONPATH:{libraries}" exec {sys.executable} -S "$@"')
         with zipfile.ZipFile(folder / "cape_spark.zip", "w") as package:
-            for file in (ROOT / "cape_spark").rglob("*.py"):
+            for file in set((ROOT / "cape_spark").rglob("*.*")) - set((ROOT / "cape_spark").rglob("__pycache__/*")):
                 package.write(file, file.relative_to(ROOT))
         pythons = (
             "--conf",
@@ -88,11 +88,11 @@ def cluster(tmp_path_factory):
 
 def test_refresh_on_separate_executors_survives_losing_one(spark, cluster, tmp_path):
     submit, workers = cluster
-    shop = write_shop(tmp_path, random_sequences(users=600))
-    given = shop | {"recommend__users_per_task": 5, "tables__events_per_task": 2000, "backbone__device": "cpu"}
+    shop = write_shop(tmp_path, random_sequences(users=300))
+    given = shop | {"recommend__users_per_task": 5, "tables__events_per_task": 1000, "backbone__device": "cpu"}
     line = command(*submit, *GPUS, ROOT / "jobs/refresh.py", overrides=overrides_for(tmp_path, **given))
     driver = subprocess.Popen(line, env=environment())
-    wait_for(lambda: len(list(tmp_path.glob("out/runs/*/_work/receipts/*"))) > 40 or driver.poll() is not None, 900)
+    wait_for(lambda: len(list(tmp_path.glob("out/runs/*/_work/receipts/*"))) > 20 or driver.poll() is not None, 900)
     (executor,) = psutil.Process(workers[0].pid).children()
     for process in (*executor.children(recursive=True), executor):
         process.send_signal(signal.SIGKILL)

@@ -91,6 +91,14 @@ def test_retrying_an_older_run_does_not_displace_a_later_one(spark, tmp_path):
     assert published(tmp_path, "items") == "tuesday"
 
 
+def test_a_run_that_lost_a_file_is_not_published(spark, tmp_path):
+    write_log(tmp_path / "log.parquet", rows_of(random_sequences()))
+    build_tables(spark, settings_for(tmp_path, output__run_id="night", output__publish=False))
+    next(tmp_path.glob("out/runs/night/items/*")).unlink()
+    with pytest.raises(InputError, match="are missing"):
+        publish(spark, settings_for(tmp_path), "night")
+
+
 def test_two_runs_at_once_are_both_whole(spark, tmp_path):
     write_log(tmp_path / "log.parquet", rows_of(random_sequences()))
     with ThreadPoolExecutor() as pool:

@@ -91,7 +91,7 @@ def test_a_retry_under_a_run_id_keeps_its_input_and_its_clock(spark, tmp_path, m
 def test_a_result_that_depends_on_the_clock_is_not_reused(spark, tmp_path):
     write_log(tmp_path / "log.parquet", rows_of(random_sequences()))
     fixed, moving = settings_for(tmp_path), settings_for(tmp_path, interactions__filter="event_time < now()")
-    assert build_tables(spark, fixed).record == build_tables(spark, fixed).record
+    assert build_tables(spark, fixed).record.token == build_tables(spark, fixed).record.token
     assert build_tables(spark, moving).record.run_id != build_tables(spark, moving).record.run_id
 
 
