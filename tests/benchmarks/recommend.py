@@ -29,9 +29,8 @@ def main():
             whole, record = time.perf_counter() - start, Output(open_place(out)).published_run("recommendations").record
             rate = record.counts["lists"] / record.seconds["recommend"]
             print(f"cape {job}: {record.counts['lists']:,} users in {whole:.1f} s; by stage, {record.seconds}")
-            print(
-                f"  the recommend stage      {rate:10,.1f}  {rate / engine:.0%} of the engine, {rate / generate:.1f} times generate"
-            )
+            ratios = f"{rate / engine:.0%} of the engine, {rate / generate:.1f} times generate"
+            print(f"  the recommend stage      {rate:10,.1f}  {ratios}")
 
 
 if __name__ == "__main__":
