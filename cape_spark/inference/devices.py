@@ -1,16 +1,24 @@
 """Which device a task runs the model on."""
 
+import logging
 import os
 import shutil
 
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
-TASK_GPUS = "spark.task.resource.gpu.amount"
+TASK_GPUS, EXECUTOR_GPUS = "spark.task.resource.gpu.amount", "spark.executor.resource.gpu.amount"
+
+logger = logging.getLogger(__name__)
 
 
 def is_local(master: str | None) -> bool:
     return master is None or master.partition("[")[0] == "local"
+
+
+def device_setting(spark: SparkSession, device: str) -> str:
+    """`backbone.device`, where `auto` no longer allows the CPU if the executors hold GPUs."""
+    return "cuda" if device == "auto" and spark.sparkContext.getConf().get(EXECUTOR_GPUS, "0") != "0" else device
 
 
 def local_gpus(spark: SparkSession, device: str) -> int | None:
@@ -19,6 +27,8 @@ def local_gpus(spark: SparkSession, device: str) -> int | None:
         return None
     import torch
 
+    if not torch.cuda.device_count():
+        logger.warning("This machine has NVIDIA's driver, but torch can use no GPU.")
     return 1 if ":" in device else torch.cuda.device_count() or None
 
 

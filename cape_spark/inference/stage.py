@@ -9,7 +9,7 @@ from pyspark.sql import SparkSession
 
 from cape_spark.data.ids import IdLookup
 from cape_spark.inference.catalog import Catalog, map_catalog
-from cape_spark.inference.devices import TASK_GPUS, local_gpus, task_device
+from cape_spark.inference.devices import local_gpus, task_device
 from cape_spark.inference.weights import Weights
 from cape_spark.settings import BackboneSettings, RecommendSettings
 from cape_spark.storage.cache import Cache
@@ -61,7 +61,7 @@ class ModelStage:
 
     def chunk_size(self, spark: SparkSession, requests: int) -> int:
         gpus = local_gpus(spark, self.backbone.device)
-        most = _MOST_ON_GPU if gpus or spark.sparkContext.getConf().contains(TASK_GPUS) else _MOST_ON_CPU
+        most = _MOST_ON_GPU if gpus or self.backbone.device.startswith("cuda") else _MOST_ON_CPU
         even = -(-requests // (_TASKS_PER_SLOT * (gpus or task_slots(spark))))
         return self.recommend.users_per_task or min(max(even, _FEWEST_REQUESTS), most)
 

@@ -7,6 +7,7 @@ from cape_spark.data.chunks import ChunkCounts, RequestPlan, write_chunks
 from cape_spark.data.events import Events
 from cape_spark.data.splits import Split
 from cape_spark.inference.catalog import CatalogCounts, CatalogSources
+from cape_spark.inference.devices import device_setting
 from cape_spark.inference.pairing import check_pairing
 from cape_spark.inference.stage import ModelStage
 from cape_spark.pipeline.job import Job
@@ -26,6 +27,7 @@ def prepare_model(job: Job, events: Events, split: Split, items: Place) -> Model
         "catalog", CatalogCounts, lambda: run_tasks(job.spark, "Building the trie", sources.build, [place])[0]
     )
     job.record.counts["catalog"] = asdict(counts)
+    backbone = backbone.model_copy(update={"device": device_setting(job.spark, backbone.device)})
     stage = ModelStage(backbone, settings.recommend, job.weights, place, job.cache)
     if settings.checks.pairing:
         check = partial(check_pairing, job.spark, events, split, stage)

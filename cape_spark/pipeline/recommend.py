@@ -25,7 +25,6 @@ from cape_spark.ranking.rankers import needs_head_neighbors
 from cape_spark.report.refresh import render_refresh
 from cape_spark.settings import Settings
 from cape_spark.storage.bundles import read_bundle, write_bundle
-from cape_spark.storage.cache import Cache
 from cape_spark.storage.places import Place
 from cape_spark.storage.runs import Output, Run
 from cape_spark.tables.lookup import ITEMS, map_tables
@@ -61,13 +60,11 @@ def recommend_stage(job: Job, events: Events, tables: Run) -> None:
     stage = prepare_model(job, events, Split(), tables.folder / ITEMS)
     chunks, skipped = _request_lists(job, events, stage)
 
-    cache = Cache(tables.record.token, job.settings.cache.path)
-    mapped = partial(map_tables, tables.folder, head_size, with_head, cache)
+    mapped = partial(map_tables, tables.folder, head_size, with_head, job.cache)
     maker = ListMaker(stage, mapped, head_size, chunks, job.run.folder, job.run.work / "receipts")
     unfinished = maker.unfinished()
     workers = Counter(stage.run(spark, "Recommending", maker.make_lists, unfinished))
     ((rows, faults),) = run_tasks(spark, "Summing up", maker.sum_up, [skipped])
-    cache.clear()
 
     record.tables += [RECOMMENDATIONS, POPULAR, DIAGNOSTICS]
     record.counts |= {
