@@ -9,15 +9,11 @@ warming up is not: the first log's time includes it.
 import argparse
 import os
 import tempfile
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from scipy import sparse
@@ -26,6 +22,7 @@ import cape_spark
 from cape_spark.pipeline.session import start_spark
 from cape_spark.tables.kernel import Spans, count_rows
 from tests.benchmarks.logs import write_log
+from tests.benchmarks.measuring import best_time, peak_memory
 from tests.shared_data import SHARED
 
 SCRATCH = Path(__file__).resolve().parents[2] / "scratch"
@@ -86,15 +83,6 @@ def with_spark_sql(spark, log, out):
     indexed.unpersist()
 
 
-def best_time(work, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def time_kernels(log):
     """Tail-first U from a sparse matrix and its transpose, which all three are given."""
     import similaripy
@@ -133,28 +121,11 @@ def time_kernels(log):
         print(f"  {name:17} {(seconds := best_time(work)):7.2f} s  {seconds / own:5.1f} times ours")
 
 
-@contextmanager
-def peak_memory():
-    """The most resident memory, shared pages apart, of this process and its JVM and workers together, in GB."""
-    peak, done = [0.0], threading.Event()
-
-    def watch():
-        while not done.wait(0.5):
-            try:
-                found = [process.memory_info() for process in (psutil.Process(), *psutil.Process().children(True))]
-                peak[0] = max(peak[0], sum(info.rss - info.shared for info in found) / 1e9)
-            except psutil.NoSuchProcess:
-                continue
-
-    threading.Thread(target=watch, daemon=True).start()
-    yield peak
-    done.set()
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("logs", nargs="+")
     parser.add_argument("--peers", nargs="*", default=[], choices=["duckdb", "spark-sql", "kernels"])
+    parser.add_argument("--audit", action="store_true", help="also time `cape audit` with no backbone")
     parser.add_argument("--set", action="append", default=[], dest="overrides")
     arguments = parser.parse_args()
     logs = {name: LOGS[name]() if name in LOGS else Path(name) for name in arguments.logs}
@@ -177,6 +148,13 @@ def main():
                         seconds = best_time(partial(work, spark, logs[name], Path(out)), 1)
                         found = sum(ds.dataset(Path(out, table)).count_rows() for table in PAIRS)
                     print(f"  {peer:17} {seconds:7.2f} s  {seconds / own:5.1f} times ours; {found:,} entries")
+            if arguments.audit:
+                with tempfile.TemporaryDirectory() as out, peak_memory() as peak:
+                    settings = cape_spark.load_settings(overrides=[paths[0], f"output.path={out}", *overrides])
+                    seconds = best_time(partial(cape_spark.audit, spark, settings), 1)
+                print(
+                    f"  cape audit        {seconds:7.2f} s  {seconds / own:5.1f} times ours; {peak[0]:.1f} GB of memory"
+                )
             if "kernels" in arguments.peers:
                 time_kernels(logs[name])
 
