@@ -16,18 +16,18 @@ from pyspark.sql import SparkSession
 from cape_spark.arrays import PAD, offsets_of
 from cape_spark.data.chunks import Chunk
 from cape_spark.evaluation.truncation import Cut, renumbered
+from cape_spark.evaluation.truncation_exact import ColumnBlock, best_in_block, sums_in_block
 from cape_spark.evaluation.truncation_losses import Exact, Moments, Trial, measure_losses
 from cape_spark.evaluation.truncation_sizes import RowSample
 from cape_spark.inference.stage import ModelStage
 from cape_spark.ranking.pool import Pool
-from cape_spark.ranking.sums import largest_sums, plain_mix, sums_at
 from cape_spark.settings import RecommendSettings
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.places import Place
 from cape_spark.tables.blocks import StoredSpans, plan_blocks
 from cape_spark.tables.build import TABLES, to_sparse
 from cape_spark.tables.kernel import UNCUT, count_rows
-from cape_spark.tables.lookup import Table, Tables
+from cape_spark.tables.lookup import Tables
 from cape_spark.tables.packing import Corpus, pack_spans
 from cape_spark.tables.spans import Product, Selection
 from cape_spark.tasks import Batches, Parcel, each, exchange, numbers, task_slots
@@ -90,17 +90,17 @@ class Auditor:
         return Pool(*(np.empty((len(chunk.requests), 0), dtype) for dtype in (np.int32, np.float32, np.int8)))
 
     def _recommendable(self) -> np.ndarray:
-        return self.stage.catalog().trie.recommendable if self.stage else np.ones(self.corpus.items.items, bool)
+        return self.stage.catalog().trie.recommendable if self.stage else np.broadcast_to(True, self.corpus.items.items)
 
-    def _offer(self, number: int, user: Table, sequence: Table, rows: np.ndarray) -> Parcel:
+    def _offer(self, number: int, user: ColumnBlock, sequence: ColumnBlock, rows: np.ndarray) -> Parcel:
         """One block's entries for the chunk's beams, and its own best additions."""
         chunk = Chunk.read(self.chunks[number])
         requests, beam = renumbered(chunk.requests, rows), self._beam(number, chunk).items
-        history, mix = requests.history, plain_mix(requests.history)
-        added = largest_sums(user, mix, self.settings.expansion, beam, requests.seen, self._recommendable())
+        history = requests.history
+        added = best_in_block(user, history, self.settings.expansion, beam, requests.seen, self._recommendable())
         items = np.hstack([beam, added])
-        users = np.hstack([np.zeros(beam.shape), sums_at(user, mix, added)])
-        evidence = sums_at(sequence, mix, items) / np.count_nonzero(history != PAD, axis=1, keepdims=True)
+        users = np.hstack([np.zeros_like(beam), sums_in_block(user, history, added)])
+        evidence = sums_in_block(sequence, history, items) / np.count_nonzero(history != PAD, axis=1, keepdims=True)
         request, place = offered = np.nonzero((users > 0) | (evidence > 0))
         columns = {
             "request": request,
@@ -131,11 +131,10 @@ def share_of(targets: np.ndarray, head_size: int, shares: tuple[float, float]) -
     return np.where((targets != PAD) & (targets < head_size), *shares)
 
 
-def _columns(spans: StoredSpans, start: int, stop: int, rows: np.ndarray) -> Table:
+def _columns(spans: StoredSpans, start: int, stop: int, rows: np.ndarray) -> ColumnBlock:
     """These rows' entries in the columns from `start` up to `stop`."""
     block = count_rows(spans.read(start, stop), start, spans.item_count, UNCUT)
     places = np.zeros(spans.item_count, np.int32)
     places[rows] = np.arange(len(rows))
     entries = to_sparse(block._replace(neighbors=places[block.neighbors]), len(rows)).tocsc()
-    neighbors, nothing = (entries.indices + start).astype(np.int32), np.zeros(len(rows), np.int32)
-    return Table(entries.indptr.astype(np.int64), neighbors, entries.data, nothing, nothing.astype(np.int64))
+    return ColumnBlock(entries.indptr.astype(np.int64), entries.indices.astype(np.int32), entries.data, start, stop)

@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 from cape_spark.arrays import PAD
 from cape_spark.evaluation.truncation import PLAIN, TAIL_FIRST, Cut, cut_table, proves_exact, shared_count
 from cape_spark.evaluation.truncation_advice import advise
+from cape_spark.evaluation.truncation_exact import ColumnBlock, best_in_block, sums_in_block
 from cape_spark.evaluation.truncation_losses import GAIN_KEPT
 from cape_spark.evaluation.truncation_sizes import Finding, sample_rows
-from cape_spark.ranking.sums import largest_sums, plain_mix
+from cape_spark.ranking.sums import largest_sums, plain_mix, sums_at
+from cape_spark.tables.build import to_sparse
 from tests import brute_force
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 14), min_size=1, max_size=6), min_size=3, max_size=25)
@@ -47,6 +49,22 @@ def test_proved_exact_is_never_wrong_and_an_n_above_the_longest_row_loses_nothin
     if cut.top_n == 15:
         assert proved.all()
         np.testing.assert_equal(added, exact)
+
+
+@given(SEQUENCES, st.integers(0, 4), st.booleans())
+def test_a_block_of_columns_gives_what_the_rankers_kernels_give(sequences, count, exclude_seen):
+    sequences, tables, rows = counted(sequences, 15)
+    requests, allowed = brute_force.make_requests(sequences, exclude_seen), rows % 5 != 4
+    beam = np.array([[len(sequence) % len(rows), PAD] for sequence in sequences], np.int32)
+    whole = to_sparse(tables.user, len(rows))[:, tables.head_size :].sorted_indices()
+    block, mix = (
+        ColumnBlock(whole.indptr, whole.indices, whole.data, tables.head_size, len(rows)),
+        plain_mix(requests.history),
+    )
+    added = best_in_block(block, requests.history, count, beam, requests.seen, allowed)
+    np.testing.assert_equal(added, largest_sums(tables.user, mix, count, beam, requests.seen, allowed))
+    items = np.hstack([beam, added])
+    np.testing.assert_equal(sums_in_block(block, requests.history, items), sums_at(tables.user, mix, items))
 
 
 def test_stratified_rows_stand_for_the_whole_catalog():
