@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import cape_spark
 from cape_spark.pipeline.session import start_spark
 from tests.benchmarks.logs import write_log
-from tests.benchmarks.measuring import best_time, peak_memory
+from tests.benchmarks.measuring import best_time, peak_use
 from tests.jobs import ROOT, run_command
 
 JOBS = ("train", "build-tables", "recommend", "refresh", "evaluate", "audit")
@@ -34,9 +34,9 @@ def time_jobs(interface, run, logs, folder):
         overrides = [f"interactions.path={log}", f"output.path={out}", *SETTINGS]
         for job in JOBS:
             files = [out / "backbone.toml"] if job in ("recommend", "refresh", "evaluate") else []
-            with peak_memory() as peak:
+            with peak_use() as peak:
                 seconds = best_time(partial(run, job, files, overrides), 1)
-            print(f"{interface:13}{log.name:>8} events  {job:13}{seconds:7.1f} s {peak[0]:5.1f} GB", flush=True)
+            print(f"{interface:13}{log.name:>8} events  {job:13}{seconds:7.1f} s {peak['all']:5.1f} GB", flush=True)
 
 
 def main():

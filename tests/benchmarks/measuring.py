@@ -1,8 +1,9 @@
-"""Time and memory, for the benchmarks."""
+"""Time, memory and disk, for the benchmarks."""
 
 import threading
 import time
-from contextlib import contextmanager
+from collections import Counter
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -17,18 +18,33 @@ def best_time(work, repeats=3):
 
 
 @contextmanager
-def peak_memory():
-    """The most resident memory, shared pages apart, of this process and its JVM and workers together, in GB."""
-    peak, done = [0.0], threading.Event()
+def peak_use(**folders):
+    """Peaks in GB of these folders' sizes and of private memory: `all`, `driver`, `jvm` and one `worker`."""
+    peaks, done = Counter(), threading.Event()
+
+    def private(process):
+        info = process.memory_info()
+        return (info.rss - info.shared) / 1e9
 
     def watch():
         while not done.wait(0.5):
-            try:
-                found = [process.memory_info() for process in (psutil.Process(), *psutil.Process().children(True))]
-                peak[0] = max(peak[0], sum(info.rss - info.shared for info in found) / 1e9)
-            except psutil.NoSuchProcess:
-                continue
+            with suppress(psutil.NoSuchProcess, FileNotFoundError):
+                driver, children = private(psutil.Process()), psutil.Process().children(recursive=True)
+                jvm = sum(private(child) for child in children if child.name() == "java")
+                workers = [private(child) for child in children if child.name() != "java"]
+                now = {
+                    "all": driver + jvm + sum(workers),
+                    "driver": driver,
+                    "jvm": jvm,
+                    "worker": max(workers, default=0),
+                }
+                now |= {name: sum(file.stat().st_size for file in files()) / 1e9 for name, files in folders.items()}
+                peaks.update(Counter(now) - peaks)
 
-    threading.Thread(target=watch, daemon=True).start()
-    yield peak
-    done.set()
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        watcher.join()

@@ -22,7 +22,7 @@ import cape_spark
 from cape_spark.pipeline.session import start_spark
 from cape_spark.tables.kernel import Spans, count_rows
 from tests.benchmarks.logs import write_log
-from tests.benchmarks.measuring import best_time, peak_memory
+from tests.benchmarks.measuring import best_time, peak_use
 from tests.shared_data import SHARED
 
 SCRATCH = Path(__file__).resolve().parents[2] / "scratch"
@@ -121,6 +121,35 @@ def time_kernels(log):
         print(f"  {name:17} {(seconds := best_time(work)):7.2f} s  {seconds / own:5.1f} times ours")
 
 
+def shuffled_bytes(spark):
+    return spark.sparkContext._jsc.sc().statusStore().executorList(True).head().totalShuffleWrite()
+
+
+def time_build(spark, name, log, overrides):
+    with tempfile.TemporaryDirectory() as folder:
+        out, before = Path(folder), shuffled_bytes(spark)
+        settings = cape_spark.load_settings(
+            overrides=[f"interactions.path={log}", f"output.path={out}", f"cache.path={out}", *overrides]
+        )
+        with peak_use(work=partial(out.glob, "runs/*/_work/**/*"), cache=partial(out.glob, "cape-cache-*/*/*")) as peak:
+            seconds = best_time(partial(cape_spark.build_tables, spark, settings), 1)
+        counts = cape_spark.build_tables(spark, settings).record.counts
+        tables = sum(file.stat().st_size for file in out.rglob("*.parquet")) / 1e9
+    entries = sum(cut["entries"] for cut in counts["truncation"].values())
+    figures = {**peak, "shuffle": (shuffled_bytes(spark) - before) / 1e9, "tables": tables}
+    print(f"{name}: {counts['events']:,} events, {counts['items']:,} items, {entries:,} entries")
+    print(f"  cape build-tables {seconds:7.2f} s  in {counts['blocks']} blocks, with {counts['hot_rows']} hot rows")
+    print("  GB:", ", ".join(f"{key} {value:.2f}" for key, value in figures.items()), flush=True)
+    return seconds
+
+
+def time_audit(spark, log, overrides, own):
+    with tempfile.TemporaryDirectory() as out, peak_use() as peak:
+        settings = cape_spark.load_settings(overrides=[f"interactions.path={log}", f"output.path={out}", *overrides])
+        seconds = best_time(partial(cape_spark.audit, spark, settings), 1)
+    print(f"  cape audit        {seconds:7.2f} s  {seconds / own:5.1f} times a build; {peak['all']:.1f} GB", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("logs", nargs="+")
@@ -128,35 +157,23 @@ def main():
     parser.add_argument("--audit", action="store_true", help="also time `cape audit` with no backbone")
     parser.add_argument("--set", action="append", default=[], dest="overrides")
     arguments = parser.parse_args()
-    logs = {name: LOGS[name]() if name in LOGS else Path(name) for name in arguments.logs}
+    logs = [(name, LOGS[name]() if name in LOGS else Path(name).absolute()) for name in arguments.logs]
     overrides = ["spark.driver.memory=10g"] * ("spark-sql" in arguments.peers) + arguments.overrides
     with start_spark(cape_spark.load_settings(overrides=["interactions.path=unused", *overrides])) as spark:
-        for name in arguments.logs:
-            with tempfile.TemporaryDirectory() as out, peak_memory() as peak:
-                paths = [f"interactions.path={logs[name]}", f"output.path={out}"]
-                settings = cape_spark.load_settings(overrides=paths + overrides)
-                own = best_time(lambda settings=settings: cape_spark.build_tables(spark, settings), 1)
-                counts = cape_spark.build_tables(spark, settings).record.counts
-                size = sum(file.stat().st_size for file in Path(out).rglob("*.parquet"))
-            entries = sum(cut["entries"] for cut in counts["truncation"].values())
-            print(f"{name}: {counts['events']:,} events, {counts['items']:,} items, {entries:,} entries")
-            print(f"  cape build-tables {own:7.2f} s  {peak[0]:.1f} GB of memory, {size / 1e6:,.0f} MB of Parquet")
-            print(f"  in {counts['blocks']} blocks, with {counts['hot_rows']} hot rows")
+        for name, log in logs:
+            own = time_build(spark, name, log, overrides)
+            if arguments.audit:
+                time_audit(spark, log, overrides, own)
             for peer, work in {"duckdb": with_duckdb, "spark-sql": with_spark_sql}.items():
                 if peer in arguments.peers:
                     with tempfile.TemporaryDirectory() as out:
-                        seconds = best_time(partial(work, spark, logs[name], Path(out)), 1)
+                        seconds = best_time(partial(work, spark, log, Path(out)), 1)
                         found = sum(ds.dataset(Path(out, table)).count_rows() for table in PAIRS)
-                    print(f"  {peer:17} {seconds:7.2f} s  {seconds / own:5.1f} times ours; {found:,} entries")
-            if arguments.audit:
-                with tempfile.TemporaryDirectory() as out, peak_memory() as peak:
-                    settings = cape_spark.load_settings(overrides=[paths[0], f"output.path={out}", *overrides])
-                    seconds = best_time(partial(cape_spark.audit, spark, settings), 1)
-                print(
-                    f"  cape audit        {seconds:7.2f} s  {seconds / own:5.1f} times ours; {peak[0]:.1f} GB of memory"
-                )
+                    print(
+                        f"  {peer:17} {seconds:7.2f} s  {seconds / own:5.1f} times ours; {found:,} entries", flush=True
+                    )
             if "kernels" in arguments.peers:
-                time_kernels(logs[name])
+                time_kernels(log)
 
 
 if __name__ == "__main__":
