@@ -16,10 +16,8 @@ from cape_spark.requests import Requests
 from cape_spark.tables.lookup import Tables
 
 RECOVERY_DEPTH = 50
-# In the paper, ranking was the bottleneck where 31-54% of the beam's tail targets were listed and co-occurrence
-# recovered 8-10% of the pruned ones, and recall was where those shares were 76-98% and 24-26%.
+# In the paper, 31-54% of the beam's tail targets were listed where ranking was the bottleneck, and 76-98% where not.
 MOST = 2 / 3
-WORTH_RECOVERING = 0.15
 RARE_REPEATS = 0.02
 FEW_TARGETS = 500
 
@@ -103,7 +101,7 @@ class Diagnosis:
             return "No tail target is within the backbone's reach"
         ranks_badly = funnel.listed < MOST * funnel.in_beam
         recalls_badly = funnel.in_beam < MOST * (funnel.in_beam + funnel.pruned)
-        if ranks_badly and recalls_badly and funnel.recovered >= WORTH_RECOVERING * funnel.pruned:
+        if ranks_badly and recalls_badly and funnel.recovered > funnel.in_beam - funnel.listed:
             return "Both: expand recall and change the ranking"
         if ranks_badly:
             return "Change the ranking"
@@ -113,8 +111,8 @@ class Diagnosis:
         funnel = self.funnel
         return (
             f"{share(funnel.in_beam, funnel.tail):.1%} of tail targets reach the beam, and the backbone lists "
-            f"{share(funnel.listed, funnel.in_beam):.1%} of those. Co-occurrence finds "
-            f"{share(funnel.recovered, funnel.pruned):.1%} of the pruned ones in its top {RECOVERY_DEPTH}."
+            f"{share(funnel.listed, funnel.in_beam):.1%} of those. A better ranking could win up to "
+            f"{funnel.in_beam - funnel.listed:,} more, and co-occurrence finds {funnel.recovered:,} that were pruned."
         )
 
     def warnings(self, exclude_seen: bool) -> Iterator[str]:

@@ -68,7 +68,8 @@ class EvaluationReport:
             f"{percent(share(funnel.tail, funnel.targets))} of the {funnel.targets:,} test targets are tail items, and "
             f"{percent(share(funnel.repeats, funnel.targets))} are repeats. "
             f"{percent(share(*self._diagnosis.shared_first_codes))} of tail items share their first code with a head "
-            f"item. Of the {funnel.pruned:,} pruned tail targets, {funnel.recovered:,} are among their user's "
+            f"item. Of the {funnel.pruned:,} pruned tail targets, {percent(share(funnel.recovered, funnel.pruned))} "
+            "are among their user's "
             f"{RECOVERY_DEPTH} best tail items by co-occurrence."
         )
         return Section("Where tail targets are lost", text, bars)
