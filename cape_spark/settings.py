@@ -5,7 +5,7 @@ from datetime import date, datetime
 from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from cape_spark.errors import InputError
 
@@ -129,9 +129,9 @@ class RecommendSettings(Section):
     ranker: Literal["cape", "blend"] = "cape"
     """`cape` is the paper's; `blend` gains more and reads head neighbours too."""
     weight: float = Field(0.25, ge=0)
-    """The weight of co-occurrence in the score."""
+    """The weight of co-occurrence in the score. For `blend` the default is 2."""
     tail_bonus: float = 0.0
-    """What `blend` adds to a tail item's score."""
+    """What `blend` adds to a tail item's score. For `blend` the default is 4."""
     repeat_bonus: float = 0.0
     """What `blend` adds to the score of an item in the history."""
     cooccurrence_for: Literal["tail", "all"] = "tail"
@@ -146,6 +146,11 @@ class RecommendSettings(Section):
     """A Parquet table: only the ids in its `item_id` column are recommended. Histories keep all items."""
     users_per_task: int | None = Field(None, ge=1, le=1_000_000)
     """The most users in one task, and so the most that a crash loses; by default from the users and the cluster."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_the_ranker(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"weight": 2.0, "tail_bonus": 4.0} | given if given.get("ranker") == "blend" else given
 
 
 class EvaluateSettings(Section):

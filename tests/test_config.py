@@ -42,6 +42,11 @@ def test_an_override_takes_the_type_of_its_setting():
     assert settings.spark_conf() == {"spark.ui.enabled": "true"}
 
 
+def test_each_ranker_has_its_own_default_weight():
+    layers = ([], ["recommend.ranker=blend"], ["recommend.ranker=blend", "recommend.weight=1"])
+    assert [load_settings(overrides=[LOG, *layer]).recommend.weight for layer in layers] == [0.25, 2, 1]
+
+
 def test_spark_keys_may_be_quoted_or_dotted_and_the_file_may_come_from_windows(tmp_path):
     text = '\ufeff[spark]\r\n"spark.driver.memory" = "4g"\r\nspark.executor.cores = 2\r\nui.enabled = false\r\n'
     (tmp_path / "a.toml").write_bytes(text.encode())
