@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 Input = TypeVar("Input")
 Result = TypeVar("Result")
 
-_TASKS_PER_SLOT = 8  # the last task of a slot then leaves the others idle only briefly
-_FEWEST_REQUESTS, _MOST_ON_CPU, _MOST_ON_GPU = 256, 5_000, 50_000
+_TASKS_PER_SLOT = 24  # the last task of a slot then leaves the others idle only briefly
+_CPU_REQUESTS, _GPU_REQUESTS = (256, 5_000), (8_000, 50_000)  # from what repays a task to what a crash may lose
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ class ModelStage:
 
     def chunk_size(self, spark: SparkSession, requests: int) -> int:
         gpus = local_gpus(spark, self.backbone.device)
-        most = _MOST_ON_GPU if gpus or self.backbone.device.startswith("cuda") else _MOST_ON_CPU
+        fewest, most = _GPU_REQUESTS if gpus or self.backbone.device.startswith("cuda") else _CPU_REQUESTS
         even = -(-requests // (_TASKS_PER_SLOT * (gpus or task_slots(spark))))
-        return self.recommend.users_per_task or min(max(even, _FEWEST_REQUESTS), most)
+        return self.recommend.users_per_task or min(max(even, fewest), most)
 
 
 @lru_cache(maxsize=1)

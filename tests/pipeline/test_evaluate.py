@@ -9,7 +9,7 @@ from cape_spark.errors import InputError
 from cape_spark.evaluation.methods import all_methods
 from cape_spark.pipeline.overlap import UNCHECKED
 from tests.brute_force import build_tables
-from tests.jobs import lists_of, overrides_for, random_sequences, read, rows_of, write_log
+from tests.jobs import lists_of, overrides_for, random_sequences, read, rows_of, write_log, write_shop
 from tests.report.test_page import Page
 from tests.tiny_backbone import write_backbone
 
@@ -135,3 +135,20 @@ def test_a_time_split_on_a_sample_of_users_makes_a_request_for_each_held_out_eve
 def test_a_split_that_the_backbone_saw_is_refused(spark, model, tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         cape_spark.evaluate(spark, settings_for(tmp_path, model, **settings))
+
+
+def test_the_given_split_counts_train_alone_with_a_decoder_only_backbone(spark, tmp_path):
+    sequences = random_sequences()
+    lines = {"train": [], "valid": [], "test": []}
+    for user, items in sequences.items():
+        for place in range(1, len(items)):
+            part = {1: "test", 2: "valid"}.get(len(items) - place, "train")
+            lines[part].append(f'{user},"{items[:place][-10:]}",{items[place]}\n')
+    (tmp_path / "splits").mkdir()
+    for part, rows in lines.items():
+        (tmp_path / f"splits/{part}.csv").write_text("user_id,history_item_id,item_id\n" + "".join(rows))
+    log = {"interactions__path": tmp_path / "splits", "interactions__format": "minionerec"}
+    overrides = overrides_for(tmp_path, **write_shop(tmp_path, family="qwen2"), **log)
+    counts = cape_spark.evaluate(spark, cape_spark.load_settings(overrides=overrides)).record.counts
+    assert (counts["validation"]["requests"], counts["test"]["requests"]) == (len(lines["valid"]), len(lines["test"]))
+    assert counts["items"] == len({item for items in sequences.values() if len(items) > 3 for item in items[:-2]})
