@@ -32,7 +32,7 @@ class Totals(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """Some users' lists in brief. Save it with `np.savez(file, **summary._asdict())`."""
+    """Some users' lists in brief."""
 
     totals: np.ndarray
     """int64: the fields of `Totals`."""
@@ -61,12 +61,6 @@ def summarize(pool: Pool, lists: Lists, head_size: int) -> Summary:
         added_items_listed=_count(lists.source == Source.COOCCURRENCE),
     )
     return Summary(np.array(totals, np.int64), exposure_of(before), exposure_of(after))
-
-
-def merge(summaries: Sequence[Summary]) -> Summary:
-    """One summary of the same lists, in memory that follows the items listed and not the catalog."""
-    totals, backbone, ranker = zip(*summaries, strict=True)
-    return Summary(np.sum(totals, axis=0), add_exposures(backbone), add_exposures(ranker))
 
 
 def diagnostics(

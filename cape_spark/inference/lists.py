@@ -45,11 +45,6 @@ class ListMaker:
     chunks: list[Place]
     folder: Place
     receipts: Place
-    """A chunk's receipt is written last, so it marks the chunk as finished."""
-
-    def unfinished(self) -> list[int]:
-        finished = {place.name for place in self.receipts.children()}
-        return [number for number in range(len(self.chunks)) if str(number) not in finished]
 
     def make_lists(self, number: int) -> Worker:
         chunk, engine, (lookup, trie) = Chunk.read(self.chunks[number]), self.stage.engine(), self.stage.catalog()

@@ -50,10 +50,6 @@ class SplitScorer:
     chunks: list[Place]
     receipts: Place
 
-    def unfinished(self) -> list[int]:
-        finished = {place.name for place in self.receipts.children()}
-        return [number for number in range(len(self.chunks)) if str(number) not in finished]
-
     def score(self, number: int) -> None:
         chunk, context = Chunk.read(self.chunks[number]), self._context()
         requests, targets = chunk.requests, Targets(chunk.targets, chunk.is_repeat, chunk.users)

@@ -66,6 +66,12 @@ class ModelStage:
         return self.recommend.users_per_task or min(max(even, fewest), most)
 
 
+def unfinished(chunks: Sequence[Place], receipts: Place) -> list[int]:
+    """The numbers of the chunks that have no receipt: a file named by the number, which a task writes last."""
+    finished = {place.name for place in receipts.children()}
+    return [number for number in range(len(chunks)) if str(number) not in finished]
+
+
 @lru_cache(maxsize=1)
 def _engines(_: ModelStage) -> dict[str, "Engine"]:
     """This worker's engines by device. Those of an earlier run are dropped before the next are loaded."""

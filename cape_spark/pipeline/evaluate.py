@@ -24,7 +24,7 @@ from cape_spark.evaluation.recipes import LIGHTGCN_EVENTS, Kind
 from cape_spark.evaluation.results import accuracy_metrics, chosen_variants, every_variant, trials_of
 from cape_spark.evaluation.tuning import Trial, Weights
 from cape_spark.inference.scoring import SplitResult, SplitScorer
-from cape_spark.inference.stage import ModelStage
+from cape_spark.inference.stage import ModelStage, unfinished
 from cape_spark.pipeline.build_tables import count_corpus, index_items
 from cape_spark.pipeline.job import Job, run_job
 from cape_spark.pipeline.model import make_chunks, prepare_model
@@ -123,7 +123,7 @@ class _Bench:
             receipts=job.run.work / f"{name}-outcomes",
         )
         with job.timed(name):
-            self.stage.run(job.spark, f"Scoring the {name} split", scorer.score, scorer.unfinished())
+            self.stage.run(job.spark, f"Scoring the {name} split", scorer.score, unfinished(chunks, scorer.receipts))
             (result,) = run_tasks(job.spark, "Summing up", scorer.sum_up, [name])
         seconds = {"pool_seconds": result.pool_seconds, "ranking_seconds": result.ranking_seconds}
         job.record.counts[name] |= {key: round(value, 3) for key, value in seconds.items()}

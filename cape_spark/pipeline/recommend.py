@@ -16,7 +16,7 @@ from cape_spark.data.splits import Split
 from cape_spark.errors import InputError
 from cape_spark.evaluation.diagnostics import Diagnostic
 from cape_spark.inference.lists import DIAGNOSTICS, POPULAR, RECOMMENDATIONS, ListMaker
-from cape_spark.inference.stage import ModelStage
+from cape_spark.inference.stage import ModelStage, unfinished
 from cape_spark.inference.validity import FAULTS
 from cape_spark.pipeline.job import Job, run_job
 from cape_spark.pipeline.model import make_chunks, prepare_model
@@ -62,14 +62,14 @@ def recommend_stage(job: Job, events: Events, tables: Run) -> None:
 
     mapped = partial(map_tables, tables.folder, head_size, with_head, job.cache)
     maker = ListMaker(stage, mapped, head_size, chunks, job.run.folder, job.run.work / "receipts")
-    unfinished = maker.unfinished()
-    workers = Counter(stage.run(spark, "Recommending", maker.make_lists, unfinished))
+    waiting = unfinished(chunks, maker.receipts)
+    workers = Counter(stage.run(spark, "Recommending", maker.make_lists, waiting))
     ((rows, faults),) = run_tasks(spark, "Summing up", maker.sum_up, [skipped])
 
     record.tables += [RECOMMENDATIONS, POPULAR, DIAGNOSTICS]
     record.counts |= {
         "chunks": len(chunks),
-        "chunks_resumed": len(chunks) - len(unfinished),
+        "chunks_resumed": len(chunks) - len(waiting),
         "workers": [asdict(worker) | {"chunks": count} for worker, count in workers.items()],
         "faulty_lists": {fault: lists for fault, lists in zip(FAULTS, faults, strict=True) if lists},
     }

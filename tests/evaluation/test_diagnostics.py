@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cape_spark.arrays import PAD
-from cape_spark.evaluation.diagnostics import Summary, diagnostics, gini, merge, summarize
+from cape_spark.evaluation.diagnostics import diagnostics, gini, summarize
 from cape_spark.ranking.lists import top_lists
 from cape_spark.ranking.pool import Pool
 
@@ -37,9 +37,8 @@ def test_rows_of_a_small_example():
     assert {key: rows[key] for key in expected} == pytest.approx(expected)
 
 
-def test_rows_do_not_depend_on_chunks_or_on_saving(tmp_path):
-    np.savez(tmp_path / "chunk.npz", **merge([summary_of([0]), summary_of([2]), summary_of([])])._asdict())
-    chunks = [Summary(**np.load(tmp_path / "chunk.npz")), summary_of([1])]
+def test_rows_do_not_depend_on_chunks():
+    chunks = [summary_of([0]), summary_of([2]), summary_of([]), summary_of([1])]
     whole = [summary_of([0, 1, 2])]
     assert diagnostics(chunks, "cape", 2, RECOMMENDABLE) == diagnostics(whole, "cape", 2, RECOMMENDABLE)
 

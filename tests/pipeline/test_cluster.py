@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -35,6 +36,16 @@ def script(path, body):
     return path
 
 
+def processes_of(worker):
+    return psutil.Process(worker.pid).children(recursive=True)
+
+
+def send(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """The start of a spark-submit line, and the workers' processes."""
@@ -43,7 +54,8 @@ def cluster(tmp_path_factory):
 
     def start(name, *words, options=""):
         line = command("spark-class", *words, "--host", "127.0.0.1", "--webui-port", free_port())
-        variables = environment() | {"SPARK_WORKER_OPTS": options, "SPARK_DAEMON_MEMORY": "512m"}
+        (node := folder / f"{name}-files").mkdir()
+        variables = environment() | {"SPARK_WORKER_OPTS": options, "SPARK_DAEMON_MEMORY": "512m", "TMPDIR": str(node)}
         with (folder / name).open("w") as log:
             return subprocess.Popen(line, env=variables, stdout=log, stderr=log)
 
@@ -90,14 +102,29 @@ def test_refresh_on_separate_executors_survives_losing_one(spark, cluster, tmp_p
     submit, workers = cluster
     shop = write_shop(tmp_path, random_sequences(users=300))
     given = shop | {"recommend__users_per_task": 5, "tables__events_per_task": 1000, "backbone__device": "cpu"}
-    line = command(*submit, *GPUS, ROOT / "jobs/refresh.py", overrides=overrides_for(tmp_path, **given))
+    # With no cache.path, each worker keeps a cache of its own, as a node would.
+    overrides = [value for value in overrides_for(tmp_path, **given) if not value.startswith("cache.")]
+    line = command(*submit, *GPUS, ROOT / "jobs/refresh.py", overrides=overrides)
     driver = subprocess.Popen(line, env=environment())
-    wait_for(lambda: len(list(tmp_path.glob("out/runs/*/_work/receipts/*"))) > 20 or driver.poll() is not None, 900)
-    (executor,) = psutil.Process(workers[0].pid).children()
-    for process in (*executor.children(recursive=True), executor):
-        process.send_signal(signal.SIGKILL)
-    assert not (tmp_path / "out/latest.json").exists()
-    assert driver.wait(900) == 0
+
+    def wait_for_chunks(more):
+        wanted = len(list(tmp_path.glob("out/runs/*/_work/receipts/*"))) + more
+        wait_for(lambda: len(list(tmp_path.glob("out/runs/*/_work/receipts/*"))) >= wanted or driver.poll() is not None)
+
+    try:
+        wait_for_chunks(1)
+        # While the second executor's task stands still, the first surely finishes some before it dies.
+        paused = [process for process in processes_of(workers[1]) if process.name() != "java"]
+        send(paused, signal.SIGSTOP)
+        try:
+            wait_for_chunks(5)
+            send(processes_of(workers[0]), signal.SIGKILL)
+        finally:
+            send(paused, signal.SIGCONT)
+        assert not (tmp_path / "out/latest.json").exists()
+        assert driver.wait(900) == 0
+    finally:
+        driver.kill()
 
     run = Output(open_place(tmp_path / "out")).published_run("recommendations")
     assert lists_of(run) == lists_of(refresh(spark, settings_for(tmp_path, **shop, output__path=tmp_path / "local")))
