@@ -23,6 +23,12 @@ def positions_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
 
+def shared_count(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """How many items each pair of padded rows has in common."""
+    both = np.sort(np.hstack([first, second]), axis=1)
+    return np.count_nonzero((both[:, 1:] == both[:, :-1]) & (both[:, 1:] != PAD), axis=1)
+
+
 class Ragged(NamedTuple):
     """Row i is `values[offsets[i]:offsets[i + 1]]`. Offsets are int64 and start at 0. Kernels take it as it is."""
 

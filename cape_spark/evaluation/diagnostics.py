@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cape_spark.arrays import PAD
+from cape_spark.arrays import PAD, shared_count
 from cape_spark.ranking.lists import Lists, backbone_items
 from cape_spark.ranking.pool import Pool, Source
 
@@ -45,8 +45,6 @@ def summarize(pool: Pool, lists: Lists, head_size: int) -> Summary:
     before, after = backbone_items(pool, lists.items.shape[1]), lists.items
     changed = before != after
     in_beam = (pool.items != PAD) & (pool.source == Source.BEAM)
-    both = np.sort(np.hstack([before, after]), axis=1)
-    kept = (both[:, 1:] == both[:, :-1]) & (both[:, 1:] != PAD)
     totals = Totals(
         lists=len(after),
         popular_lists=_count(pool.source[:, 0] == Source.POPULAR),
@@ -54,7 +52,7 @@ def summarize(pool: Pool, lists: Lists, head_size: int) -> Summary:
         changed_lists=_count(changed.any(axis=1)),
         changed_first_places=_count(changed[:, 0]),
         changed_places=_count(changed),
-        new_items=_count(after != PAD) - _count(kept),
+        new_items=_count(after != PAD) - int(shared_count(before, after).sum()),
         beam_items=_count(in_beam),
         beam_tail_items=_count(in_beam & (pool.items >= head_size)),
         added_items=_count((pool.items != PAD) & (pool.source == Source.COOCCURRENCE)),

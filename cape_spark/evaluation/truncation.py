@@ -66,12 +66,6 @@ def proves_exact(
     return (slack == 0) | (bound < weakest_sum) | ((bound == weakest_sum) & (rival[:, 0] > weakest))
 
 
-def shared_count(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """How many items each pair of padded rows has in common."""
-    both = np.sort(np.hstack([first, second]), axis=1)
-    return np.count_nonzero((both[:, 1:] == both[:, :-1]) & (both[:, 1:] != PAD), axis=1)
-
-
 @njit(cache=True, nogil=True)
 def _kept(
     tail: Table, head: Table, rows: np.ndarray, top_n: int, with_head: bool

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cape_spark.arrays import PAD
+from cape_spark.arrays import PAD, shared_count
 from cape_spark.evaluation.metrics import Z
-from cape_spark.evaluation.truncation import EXACT, Cut, cut_table, proves_exact, renumbered, shared_count
+from cape_spark.evaluation.truncation import EXACT, Cut, cut_table, proves_exact, renumbered
 from cape_spark.evaluation.truncation_sizes import BANDS, Finding, band_of
 from cape_spark.ranking.cape import Cape
 from cape_spark.ranking.lists import backbone_items, top_lists

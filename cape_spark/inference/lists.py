@@ -85,7 +85,7 @@ class ListMaker:
         )
         rows += [Diagnostic(settings.ranker, "all", metric, float(count)) for metric, count in skipped.items()]
         write_part(self.folder / DIAGNOSTICS, 0, pa.Table.from_pylist([row._asdict() for row in rows]))
-        popular = np.flatnonzero(trie.recommendable)[: settings.top_k]
+        popular = trie.most_popular(settings.top_k)
         ranks = np.arange(1, len(popular) + 1, dtype=np.int32)
         write_part(
             self.folder / POPULAR,

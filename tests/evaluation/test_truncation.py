@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cape_spark.arrays import PAD
-from cape_spark.evaluation.truncation import PLAIN, TAIL_FIRST, Cut, cut_table, proves_exact, shared_count
+from cape_spark.arrays import PAD, shared_count
+from cape_spark.evaluation.truncation import PLAIN, TAIL_FIRST, Cut, cut_table, proves_exact
 from cape_spark.evaluation.truncation_advice import advise
 from cape_spark.evaluation.truncation_exact import ColumnBlock, best_in_block, sums_in_block
 from cape_spark.evaluation.truncation_losses import GAIN_KEPT
