@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench-install dist java
+.PHONY: demo test lint gpu-check bench-install dist java
 
 demo: java .venv/.installed
 	$(BIN)/cape demo
@@ -14,6 +14,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check: .venv/.installed-dev
+	$(BIN)/python -m tests.gpu_check
 
 bench-install: .venv/.installed-bench
 

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 from cape_spark.errors import CheckError, InputError
 
 if TYPE_CHECKING:
-    from cape_spark.config import load_settings
-    from cape_spark.pipeline.audit import audit
-    from cape_spark.pipeline.build_tables import build_tables
-    from cape_spark.pipeline.evaluate import evaluate
-    from cape_spark.pipeline.neighbors import neighbors
-    from cape_spark.pipeline.publish import publish
-    from cape_spark.pipeline.recommend import recommend
-    from cape_spark.pipeline.refresh import refresh
-    from cape_spark.pipeline.train import train
+    from cape_spark.auditing.job import audit
+    from cape_spark.evaluating.job import evaluate
+    from cape_spark.recommending.job import recommend, refresh
+    from cape_spark.runs.publish import publish
+    from cape_spark.settings.loading import load_settings
+    from cape_spark.tables.job import build_tables
+    from cape_spark.tables.neighbors import neighbors
+    from cape_spark.training.job import train
 
 __all__ = [
     "CheckError",
@@ -32,11 +31,21 @@ __all__ = [
     "refresh",
     "train",
 ]
+# No package shares a name with these functions, or importing it would replace the function.
+_HOMES = {
+    "audit": "auditing.job",
+    "build_tables": "tables.job",
+    "evaluate": "evaluating.job",
+    "load_settings": "settings.loading",
+    "neighbors": "tables.neighbors",
+    "publish": "runs.publish",
+    "recommend": "recommending.job",
+    "refresh": "recommending.job",
+    "train": "training.job",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(
-        import_module("cape_spark.config" if name == "load_settings" else f"cape_spark.pipeline.{name}"), name
-    )
+    return getattr(import_module(f"cape_spark.{_HOMES[name]}"), name)

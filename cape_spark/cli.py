@@ -16,8 +16,8 @@ import cape_spark
 from cape_spark.errors import CheckError, InputError
 
 if TYPE_CHECKING:
+    from cape_spark.runs.output import Output
     from cape_spark.settings import Settings
-    from cape_spark.storage.runs import Output
 
 JOBS = {
     "refresh": "The nightly job: build-tables, then recommend.",
@@ -74,7 +74,7 @@ for _name, _summary in JOBS.items():
 @with_settings
 def runs(settings: "Settings") -> None:
     """List the runs in output.path."""
-    from cape_spark.pipeline.browse import describe_runs
+    from cape_spark.runs.browse import describe_runs
 
     click.echo(describe_runs(_output(settings)))
 
@@ -85,7 +85,7 @@ def runs(settings: "Settings") -> None:
 @with_settings
 def show(settings: "Settings", user: str, run_id: str | None) -> None:
     """Show one user's list, with the reason for each item."""
-    from cape_spark.pipeline.browse import describe_list
+    from cape_spark.recommending.show import describe_list
 
     click.echo(describe_list(_output(settings), user, run_id))
 
@@ -103,7 +103,7 @@ def publish(settings: "Settings", run_id: str) -> None:
 @click.argument("folder", default="demo", type=click.Path(file_okay=False, path_type=Path))
 def demo(folder: Path) -> None:
     """Make a log, train a small backbone on it and refresh, all in FOLDER."""
-    from cape_spark.pipeline.demo import demo
+    from cape_spark.demo import demo
 
     with _reporting():
         demo(folder)
@@ -116,7 +116,7 @@ def submit(job: str) -> None:
 
 @contextmanager
 def _spark(settings: "Settings") -> Iterator[Any]:
-    from cape_spark.pipeline.session import start_spark
+    from cape_spark.spark.session import start_spark
 
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True  # they would print each error again, with its Java stack
@@ -125,11 +125,11 @@ def _spark(settings: "Settings") -> Iterator[Any]:
 
 
 def _output(settings: "Settings") -> "Output":
-    from cape_spark.storage.places import open_place
-    from cape_spark.storage.runs import Output
+    from cape_spark.runs.output import Output
+    from cape_spark.storage.paths import open_path
 
     hadoop = {key.removeprefix("spark.hadoop."): value for key, value in settings.spark_conf().items()}
-    return Output(open_place(settings.output.path, hadoop))
+    return Output(open_path(settings.output.path, hadoop))
 
 
 @contextmanager
@@ -137,14 +137,14 @@ def _reporting(settings: "Settings | None" = None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        from cape_spark.secrets import redact
+        from cape_spark.settings.redaction import redact
 
         if isinstance(error, InputError | CheckError):
             message = str(error)
         elif os.environ.get("CAPE_DEBUG"):
             message = traceback.format_exc()
         else:
-            from cape_spark.pipeline.spark_errors import first_line
+            from cape_spark.spark.errors import first_line
 
             message = f"{first_line(error)}\nThe same command resumes the run. Set CAPE_DEBUG=1 to see the stack."
         click.echo(f"Error: {redact(message, settings)}", err=True)

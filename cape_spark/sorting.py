@@ -1,9 +1,10 @@
 """Sorting and deduplication of keys that are small integers or already grouped, in linear time where possible."""
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
 from cape_spark.arrays import Ragged
+from cape_spark.compiled import compiled
 
 
 def group_by(keys: np.ndarray, key_count: int) -> Ragged:
@@ -11,7 +12,7 @@ def group_by(keys: np.ndarray, key_count: int) -> Ragged:
     return Ragged(*_counting_sort(keys, key_count))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _counting_sort(keys: np.ndarray, key_count: int) -> tuple[np.ndarray, np.ndarray]:
     offsets = np.zeros(key_count + 2, np.int64)
     for key in keys:
@@ -25,7 +26,7 @@ def _counting_sort(keys: np.ndarray, key_count: int) -> tuple[np.ndarray, np.nda
     return offsets[:-1], positions
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def order_within(offsets: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """The positions that sort each run `keys[offsets[i]:offsets[i + 1]]`, keeping ties in order."""
     positions = np.arange(len(keys))
@@ -38,7 +39,7 @@ def order_within(offsets: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return positions
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def first_in_row(rows: Ragged, key_count: int) -> np.ndarray:
     """Marks each value that its row has not held before."""
     offsets, keys = rows

@@ -7,12 +7,27 @@ from itertools import permutations
 import numpy as np
 
 from cape_spark.arrays import PAD, Ragged
-from cape_spark.requests import Requests
-from cape_spark.tables.lookup import Table, Tables
+from cape_spark.log.histories import Requests
+from cape_spark.ranking.tables import Table, Tables
 
 
 def id_order(value):
     return (len(value), value) if isinstance(value, str) else value
+
+
+def tie_order(user, item):
+    """The key that orders a user's simultaneous events. Stored tables depend on it, so it never changes."""
+
+    def finish(state):
+        return (state ^ state >> 32) * 0xD6E8FEB86659FD93 % 2**64
+
+    def text_hash(value, seed):
+        state = 0xCBF29CE484222325 + seed * 0x9E3779B97F4A7C15
+        for byte in str(value).encode():
+            state = (state ^ byte) * 0x100000001B3 % 2**64
+        return finish(state) ^ finish(state) >> 32
+
+    return finish((text_hash(user, 2**40) ^ text_hash(item, 2**41)) * 0x9E3779B97F4A7C15 % 2**64) >> 32
 
 
 def order_items(sequences):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from cape_spark import load_settings
-from cape_spark.pipeline.session import start_spark
+from cape_spark.spark.session import start_spark
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -18,6 +18,7 @@ def spark(tmp_path_factory):
         "interactions.path=unused",
         "output.format=delta",
         "spark.master=local[2]",
+        "spark.driver.extraJavaOptions=-XX:TieredStopAtLevel=1",  # tiny jobs never repay the second compiler
         "spark.sql.shuffle.partitions=2",
         "spark.databricks.delta.snapshotPartitions=1",
         f"spark.sql.warehouse.dir={tmp_path_factory.mktemp('warehouse')}",

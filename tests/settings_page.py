@@ -3,7 +3,7 @@
 import json
 from typing import Literal, get_args, get_origin
 
-from cape_spark.config import SECTIONS
+from cape_spark.settings.loading import SECTIONS
 from tests.jobs import ROOT
 
 PAGE = ROOT / "docs/settings.md"
@@ -14,7 +14,7 @@ Settings are TOML, and are checked before Spark starts. `--config` repeats, late
 `--set section.key=value` wins over all. An unknown key is an error that suggests the nearest known one. A relative path
 is relative to the file that holds it, or to the working folder in `--set`.
 
-`python -m tests.settings_page` writes this page from `cape_spark/settings.py`.
+`python -m tests.settings_page` writes this page from `cape_spark/settings/`.
 """
 CLOSING = """
 ## [spark]

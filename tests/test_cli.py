@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from cape_spark.cli import JOBS, main
-from cape_spark.secrets import redact
+from cape_spark.settings.redaction import redact
 from tests.jobs import ROOT, overrides_for, run_command, settings_for
 
 

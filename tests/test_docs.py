@@ -1,19 +1,14 @@
-"""The commands, settings, links and code in the docs, the example settings and the deployment files."""
+"""The commands, settings, links and code in the docs and the example settings."""
 
-import os
 import re
 import shlex
-import subprocess
-import tomllib
 
 import pytest
 import tomli_w
-import yaml
 
 from cape_spark import load_settings, refresh
 from cape_spark.cli import main
-from cape_spark.config import SECTIONS
-from cape_spark.storage.delta import DELTA_PACKAGE
+from cape_spark.settings.loading import SECTIONS
 from tests import settings_page
 from tests.jobs import ROOT, overrides_for, write_shop
 
@@ -82,39 +77,3 @@ def test_the_example_settings_run(spark, tmp_path, name):
         shop |= {"interactions__path": tmp_path / "events", "recommend__eligible": tmp_path / "log.parquet"}
     run = refresh(spark, load_settings(ROOT / f"conf/{name}.toml", overrides=overrides_for(tmp_path, **shop)))
     assert run.record.counts["lists"] == 60
-
-
-@pytest.mark.parametrize("job", ["build-tables", "recommend"])
-def test_the_kubernetes_applications_run_real_commands_and_only_the_second_holds_gpus(tmp_path, job):
-    spec = yaml.safe_load((ROOT / f"deploy/kubernetes/{job}.yaml").read_text().replace("{{ ds }}", "2027-01-02"))[
-        "spec"
-    ]
-    assert (ROOT / spec["mainApplicationFile"].removeprefix("local:///opt/cape/")).exists()
-    check_command([job, *spec["arguments"]], tmp_path)
-    assert (
-        ("gpu" in spec["executor"])
-        == ("spark.task.resource.gpu.amount" in spec.get("sparkConf", {}))
-        == (job == "recommend")
-    )
-    cache = tomllib.loads((ROOT / "conf/cluster.toml").read_text())["cache"]["path"]
-    assert {"name": "cache", "mountPath": cache} in spec["executor"]["volumeMounts"]
-
-
-def run_with_stand_in(tmp_path, program, body, *words):
-    (tmp_path / program).write_text(f"#!/bin/sh\n{body}\n")
-    (tmp_path / program).chmod(0o755)
-    return subprocess.check_output(words, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}, text=True)
-
-
-@pytest.mark.parametrize("words", [["submit-standalone.sh", "spark://master:7077"], ["submit-yarn.sh"]])
-def test_the_submit_scripts_chain_real_commands(tmp_path, words):
-    script = (ROOT / "deploy" / words[0], *words[1:], "cape.toml", "2027-01-02")
-    lines = run_with_stand_in(tmp_path, "spark-submit", 'echo "$@"', *script).splitlines()
-    for job, line in zip(("build-tables", "recommend"), lines, strict=True):
-        assert DELTA_PACKAGE in line
-        check_command([job, *line.partition(f"jobs/{job.replace('-', '_')}.py")[2].split()], tmp_path)
-
-
-def test_the_discovery_script_lists_the_gpus(tmp_path):
-    found = run_with_stand_in(tmp_path, "nvidia-smi", "echo 0; echo 1", ROOT / "deploy/discover-gpus.sh")
-    assert yaml.safe_load(found) == {"name": "gpu", "addresses": ["0", "1"]}

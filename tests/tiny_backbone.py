@@ -7,7 +7,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from cape_spark.settings import BackboneSettings
+from cape_spark.settings.model import BackboneSettings
 
 WIDTH, INNER, HEADS, KEY_HEADS, SIZE, LAYERS = 32, 48, 4, 2, 16, 2
 PROMPT = "Items so far: {history}\nNext:\n"

@@ -1,1 +1,1 @@
-"""Generative recommenders: prompts, the ID trie, search and scoring. No Spark."""
+"""Generative recommenders: checkpoints, prompts, search and scoring."""

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from cape_spark.arrays import PAD, Ragged, offsets_of
 from cape_spark.errors import InputError
-from cape_spark.settings import BackboneSettings
+from cape_spark.settings.model import BackboneSettings
 
 Config = dict[str, Any]
 

@@ -11,11 +11,11 @@ import torch
 from tokenizers import Tokenizer
 
 from cape_spark.backbone.checkpoint import check_checkpoint, load_tokenizer, read_config
-from cape_spark.backbone.decoder_only import DecoderOnly
 from cape_spark.backbone.model import Model
-from cape_spark.backbone.t5 import T5
+from cape_spark.backbone.models.decoder_only import DecoderOnly
+from cape_spark.backbone.models.t5 import T5
 from cape_spark.errors import InputError
-from cape_spark.settings import BackboneSettings
+from cape_spark.settings.model import BackboneSettings
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 

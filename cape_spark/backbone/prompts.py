@@ -6,9 +6,9 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from cape_spark.arrays import PAD, Ragged, offsets_of, positions_of
-from cape_spark.backbone.trie import Trie
+from cape_spark.catalog.trie import Trie
 from cape_spark.errors import InputError
-from cape_spark.settings import BackboneSettings
+from cape_spark.settings.model import BackboneSettings
 
 HISTORY = "{history}"
 PROBE_ITEMS = 16

@@ -1,16 +1,16 @@
 """Row-by-row work on a CPU in fp32, where torch would take several passes or multiply zeros."""
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from cape_spark.backbone.simd import full, load, positive_lanes, prefetch, store
+from cape_spark.backbone.kernels.simd import full, load, positive_lanes, prefetch, store
+from cape_spark.compiled import compiled
 
 SPARSE_MULTIPLE = 128
 """`relu_product` takes weights whose sides are multiples of this."""
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@compiled(error_model="numpy", fastmath={"reassoc", "contract"})
 def normalise_rows(rows: np.ndarray, epsilon: float, normalised: np.ndarray) -> None:
     for row in range(len(rows)):
         squares = np.float32(0)
@@ -21,7 +21,7 @@ def normalise_rows(rows: np.ndarray, epsilon: float, normalised: np.ndarray) -> 
             normalised[row, column] = rows[row, column] * factor
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def relu_product(inputs: np.ndarray, weight: np.ndarray, outputs: np.ndarray) -> None:
     """`relu(inputs) @ weight`. A trained model's ReLU passes about one value in ten, and only those are multiplied."""
     passed = np.empty(inputs.shape[1], np.uint64)

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from cape_spark.arrays import PAD
-from cape_spark.backbone.attention import ranks_within
-from cape_spark.backbone.catalog import Catalog
+from cape_spark.backbone.branches import Branches
 from cape_spark.backbone.model import Context, Step
-from cape_spark.backbone.trie import ENDED
+from cape_spark.backbone.models.attention import ranks_within
+from cape_spark.catalog.trie import ENDED
 from cape_spark.errors import InputError
 
 NODE_BITS = 32
@@ -25,12 +25,12 @@ class Visits(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, catalog: Catalog, context: Context) -> None:
-        self.catalog, self.context = catalog, context
+    def __init__(self, branches: Branches, context: Context) -> None:
+        self.branches, self.context = branches, context
         self.prompt_count = len(context.start_tokens)
         self._slots_used = torch.zeros_like(context.start_tokens)
         self._visits: list[Visits] = []
-        self._overflowed = torch.zeros((), dtype=torch.bool, device=catalog.device)
+        self._overflowed = torch.zeros((), dtype=torch.bool, device=branches.device)
 
     def visit(self, level: int, owners: Tensor, nodes: Tensor) -> tuple[Visits, Tensor]:
         """Run the nodes that are new, whose parents must not be. Gives the level's visits, and each node's row."""
@@ -47,26 +47,26 @@ class Scorer:
 
     def score(self, owners: Tensor, leaves: Tensor) -> Tensor:
         """ℓ of each leaf after its owner's prompt, by teacher forcing wherever the search has not been."""
-        catalog = self.catalog
+        branches = self.branches
         keys, repeats = (owners << NODE_BITS | leaves).unique(return_inverse=True)
         owners, leaves = _split(keys)
-        lineage = catalog.lineage(leaves)
-        totals = torch.zeros(len(keys), device=catalog.device)
-        paths = torch.full((len(keys), catalog.depth + 1), PAD, device=catalog.device)
-        has_suffix = len(catalog.suffix) > 0
+        lineage = branches.lineage(leaves)
+        totals = torch.zeros(len(keys), device=branches.device)
+        paths = torch.full((len(keys), branches.depth + 1), PAD, device=branches.device)
+        has_suffix = len(branches.suffix) > 0
         for level, nodes in enumerate(lineage if has_suffix else lineage[:-1]):
-            going = (catalog.code[nodes] != ENDED if has_suffix else catalog.asks_model(nodes)).nonzero()[:, 0]
+            going = (branches.code[nodes] != ENDED if has_suffix else branches.asks_model(nodes)).nonzero()[:, 0]
             if not len(going):
                 break
             visits, rows = self.visit(level, owners[going], nodes[going])
-            codes = catalog.code[lineage[level + 1][going]] if level < catalog.depth else ENDED
+            codes = branches.code[lineage[level + 1][going]] if level < branches.depth else ENDED
             totals[going] += visits.log_probs[rows, codes]
             paths[going, : level + 1] = visits.paths[rows]
 
         # The suffix's last token is only predicted, so it needs no row.
-        for place in range(1, len(catalog.suffix) if len(keys) else 0):
-            outputs, paths = self._extend(owners, catalog.suffix[place - 1].expand(len(owners)), paths)
-            totals += catalog.over_vocabulary(outputs, catalog.suffix[place : place + 1])[:, 0]
+        for place in range(1, len(branches.suffix) if len(keys) else 0):
+            outputs, paths = self._extend(owners, branches.suffix[place - 1].expand(len(owners)), paths)
+            totals += branches.over_vocabulary(outputs, branches.suffix[place : place + 1])[:, 0]
         if self._overflowed | ~totals.isfinite().all():
             raise InputError(
                 "The backbone's scores are not finite. If it runs in float16, its activations overflow: "
@@ -75,15 +75,15 @@ class Scorer:
         return totals[repeats]
 
     def _run(self, level: int, keys: Tensor) -> Visits:
-        catalog, (owners, nodes) = self.catalog, _split(keys)
+        branches, (owners, nodes) = self.branches, _split(keys)
         if level == 0:
             tokens, parent_paths = self.context.start_tokens[owners], keys.new_empty(len(keys), 0)
         else:
-            tokens = catalog.codebooks[level - 1][catalog.code[nodes]]
-            parents = self._rows_of(level - 1, owners << NODE_BITS | catalog.parent[nodes])
+            tokens = branches.codebooks[level - 1][branches.code[nodes]]
+            parents = self._rows_of(level - 1, owners << NODE_BITS | branches.parent[nodes])
             parent_paths = self._visits[level - 1].paths[parents]
         outputs, paths = self._extend(owners, tokens, parent_paths)
-        return Visits(keys, paths, catalog.next_log_probs(level, nodes, outputs))
+        return Visits(keys, paths, branches.next_log_probs(level, nodes, outputs))
 
     def _extend(self, owners: Tensor, tokens: Tensor, parent_paths: Tensor) -> tuple[Tensor, Tensor]:
         paths = functional.pad(parent_paths, (1, 0))

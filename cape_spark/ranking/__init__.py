@@ -1,1 +1,1 @@
-"""Expansion and the rankers, over batches of users. No Spark."""
+"""Candidate sources, pools and rankers, over batches of requests. No Spark."""

@@ -3,14 +3,14 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from cape_spark.arrays import PAD, Ragged
+from cape_spark.compiled import compiled
+from cape_spark.log.histories import Requests
 from cape_spark.ranking.lists import min_max
 from cape_spark.ranking.pool import Pool, Source
 from cape_spark.ranking.sums import plain_mix, sums_at
-from cape_spark.requests import Requests
-from cape_spark.tables.lookup import Tables
+from cape_spark.ranking.tables import Tables
 
 
 def unpopularity(tables: Tables, items: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ def _weights(pool: Pool, weight: float) -> np.ndarray:
     return np.where(pool.source[:, 0] == Source.POPULAR, 0.0, weight)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _mmr(items: np.ndarray, relevance: np.ndarray, weights: np.ndarray, tokens: Ragged, top_k: int) -> np.ndarray:
     lists = np.full((len(items), top_k), PAD, np.int32)
     for request, pool in enumerate(items):
@@ -90,7 +90,7 @@ def _mmr(items: np.ndarray, relevance: np.ndarray, weights: np.ndarray, tokens: 
     return lists
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _similarity(tokens: Ragged, item: int, other: int) -> float:
     start, other_start = tokens.offsets[item], tokens.offsets[other]
     lengths = tokens.offsets[item + 1] - start, tokens.offsets[other + 1] - other_start
@@ -100,7 +100,7 @@ def _similarity(tokens: Ragged, item: int, other: int) -> float:
     return shared / max(lengths)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _xquad(
     items: np.ndarray, relevance: np.ndarray, weights: np.ndarray, taste: np.ndarray, head_size: int, top_k: int
 ) -> np.ndarray:
@@ -120,7 +120,7 @@ def _xquad(
     return lists
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _walk(
     candidates: np.ndarray, starts: np.ndarray, strides: np.ndarray, count: int, beam: np.ndarray, seen: Ragged
 ) -> np.ndarray:
@@ -140,7 +140,7 @@ def _walk(
     return added
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _coprime(stride: int, size: int) -> int:
     """The next stride that visits every one of `size` places in a circle."""
     while math.gcd(stride, size) != 1:

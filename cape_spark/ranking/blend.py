@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cape_spark.arrays import PAD
+from cape_spark.log.histories import Requests
 from cape_spark.ranking.lists import Lists, top_lists
 from cape_spark.ranking.pool import Pool
 from cape_spark.ranking.sums import Mix, largest_sums, sums_at
-from cape_spark.requests import Requests
-from cape_spark.settings import RecommendSettings
-from cape_spark.tables.lookup import Tables
+from cape_spark.ranking.tables import Tables
+from cape_spark.settings.lists import RecommendSettings
 
 DISCOUNT = 0.6
 """Taken from each count, as in a language model: most pairs that occur once are chance."""

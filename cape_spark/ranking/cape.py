@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from cape_spark.arrays import PAD
+from cape_spark.log.histories import Requests
 from cape_spark.ranking.expansion import expand_by_users
 from cape_spark.ranking.lists import Lists, min_max, top_lists
 from cape_spark.ranking.pool import Pool
 from cape_spark.ranking.sums import plain_mix, sums_at
-from cape_spark.requests import Requests
-from cape_spark.settings import RecommendSettings
-from cape_spark.tables.lookup import Tables
+from cape_spark.ranking.tables import Tables
+from cape_spark.settings.lists import RecommendSettings
 
 
 @dataclass(frozen=True)

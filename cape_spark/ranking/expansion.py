@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cape_spark.log.histories import Requests
 from cape_spark.ranking.sums import largest_sums, plain_mix
-from cape_spark.requests import Requests
-from cape_spark.tables.lookup import Tables
+from cape_spark.ranking.tables import Tables
 
 Expander = Callable[[Requests, np.ndarray], np.ndarray]
 """From a batch and its beam's items, int32 [requests, places], to the items to add, int32 [requests, expansion].

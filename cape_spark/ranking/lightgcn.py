@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 
 from cape_spark.arrays import PAD
-from cape_spark.requests import Requests
+from cape_spark.log.histories import Requests
 
 WIDTH = 64
 LAYERS = 3

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from cape_spark.arrays import PAD
+from cape_spark.compiled import compiled
 from cape_spark.ranking.pool import Pool, Source
 
 
@@ -43,7 +43,7 @@ def backbone_items(pool: Pool, top_k: int) -> np.ndarray:
     return top_items(pool.beam(), pool.log_prob, top_k, lock_first=True)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def min_max(values: np.ndarray, items: np.ndarray) -> np.ndarray:
     """N: each row scaled to [0, 1] over the places that hold an item, and 0 where all its values are equal."""
     scaled = np.zeros(values.shape)
@@ -68,7 +68,7 @@ def _at(values: np.ndarray, places: np.ndarray, missing: float) -> np.ndarray:
     return np.where(places == PAD, values.dtype.type(missing), np.take_along_axis(values, places, axis=1))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _top_places(
     items: np.ndarray, score: np.ndarray, log_prob: np.ndarray, keep_order: np.ndarray, top_k: int, lock_first: bool
 ) -> np.ndarray:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from cape_spark.errors import InputError
+from cape_spark.log.histories import Requests
 from cape_spark.ranking.pool import Pool
-from cape_spark.requests import Requests
-from cape_spark.settings import RecommendSettings
-from cape_spark.tables.lookup import Tables
+from cape_spark.ranking.tables import Tables
+from cape_spark.settings.lists import RecommendSettings
 
 if TYPE_CHECKING:
     from cape_spark.ranking.lists import Lists

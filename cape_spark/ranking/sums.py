@@ -7,10 +7,10 @@ so whole counts stay exact.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from cape_spark.arrays import PAD, Ragged
-from cape_spark.tables.lookup import Table
+from cape_spark.compiled import compiled
+from cape_spark.ranking.tables import Table
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
@@ -27,7 +27,7 @@ def plain_mix(history: np.ndarray) -> Mix:
     return Mix(history, np.ones(history.shape), 0.0)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def sums_at(table: Table, mix: Mix, items: np.ndarray) -> np.ndarray:
     """The sum for each of a request's `items`, as float64 in their shape; 0 at `PAD`."""
     # Most neighbours are not among the items, and a nearly empty hash table says so at the first probe.
@@ -53,7 +53,7 @@ def sums_at(table: Table, mix: Mix, items: np.ndarray) -> np.ndarray:
     return result
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def largest_sums(
     table: Table, mix: Mix, count: int, beam: np.ndarray, seen: Ragged, recommendable: np.ndarray
 ) -> np.ndarray:
@@ -95,7 +95,7 @@ def largest_sums(
     return best
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _slot(keys: np.ndarray, item: int) -> np.uint64:
     """Where the item is in a hash table, or else the free slot where it belongs."""
     mask = np.uint64(len(keys) - 1)
@@ -105,7 +105,7 @@ def _slot(keys: np.ndarray, item: int) -> np.uint64:
     return slot
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _span(table: Table, row: int) -> tuple[np.uint64, np.uint64]:
     """A row's entries; unsigned, which spares the loops a test for negative subscripts."""
     if 0 <= row < len(table.offsets) - 1:
@@ -113,7 +113,7 @@ def _span(table: Table, row: int) -> tuple[np.uint64, np.uint64]:
     return np.uint64(0), np.uint64(0)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _most_entries(table: Table, history: np.ndarray) -> int:
     most = 0
     for rows in history:
@@ -125,18 +125,18 @@ def _most_entries(table: Table, history: np.ndarray) -> int:
     return most
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _precedes(total: float, item: int, other_total: float, other: int) -> bool:
     return (total > other_total) | ((total == other_total) & (item < other))
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _lacks(ascending: np.ndarray, item: int) -> bool:
     place = np.searchsorted(ascending, item)
     return place == len(ascending) or ascending[place] != item
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _power_of_two(at_least: int) -> int:
     size = 2
     while size < at_least:

@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""The HTML page and its charts."""

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     """A cell's text after a line break is set small, under the rest."""
@@ -26,20 +26,20 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     text: str = ""
     bars: Sequence[Bar] = ()
     chart: Markup | None = None
     """From `charts.line_chart`."""
-    table: Table | None = None
+    table: PageTable | None = None
 
 
 def render(
     title: str,
     verdict: str,
     reason: str,
-    sections: Sequence[Section],
+    sections: Sequence[PageSection],
     facts: Mapping[str, object],
     notes: Sequence[str] = (),
 ) -> str:

@@ -1,1 +1,1 @@
-"""Runs, publishing and each node's file cache."""
+"""Paths, bundles, Parquet and each node's cache."""

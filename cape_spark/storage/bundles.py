@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cape_spark.storage.places import Place
+from cape_spark.storage.paths import StorePath
 
 
-def write_bundle(place: Place, arrays: Mapping[str, Any]) -> None:
+def write_bundle(file: StorePath, arrays: Mapping[str, Any]) -> None:
     """Values are numpy arrays of any shape, or Arrow arrays."""
     layouts, columns = {}, {}
     for name, array in arrays.items():
@@ -20,13 +20,13 @@ def write_bundle(place: Place, arrays: Mapping[str, Any]) -> None:
         columns[name] = pa.LargeListArray.from_arrays([0, len(array)], array)
     batch = pa.record_batch(columns, metadata={"numpy": json.dumps(layouts)})
     options = pa.ipc.IpcWriteOptions(allow_64bit=True)
-    with place.writing() as stream, pa.ipc.new_file(stream, batch.schema, options=options) as writer:
+    with file.writing() as stream, pa.ipc.new_file(stream, batch.schema, options=options) as writer:
         writer.write_batch(batch)
 
 
-def read_bundle(place: Place) -> dict[str, Any]:
+def read_bundle(file: StorePath) -> dict[str, Any]:
     """The arrays are read-only, and those of a local file are memory-mapped."""
-    batch = pa.ipc.open_file(place.read()).get_batch(0)
+    batch = pa.ipc.open_file(file.read()).get_batch(0)
     arrays = {name: batch[name].values for name in batch.schema.names}
     for name, (dtype, shape) in json.loads(batch.schema.metadata[b"numpy"]).items():
         arrays[name] = arrays[name].to_numpy().view(dtype).reshape(shape)

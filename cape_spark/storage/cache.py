@@ -13,7 +13,7 @@ from filelock import FileLock
 from pyarrow import fs
 
 from cape_spark.errors import InputError
-from cape_spark.storage.places import Place, open_place
+from cape_spark.storage.paths import StorePath, open_path
 
 _KEEP_SECONDS = 36 * 3600  # a nightly run still finds yesterday's weights
 _PREFIX = "cape-"
@@ -42,7 +42,7 @@ class Cache:
             entry.touch()
         return entry
 
-    def fetch(self, *files: Place) -> Path:
+    def fetch(self, *files: StorePath) -> Path:
         """A local folder that holds these files of one folder: their own, if that is local."""
         if files[0].is_local:
             return Path(files[0].path).parent
@@ -53,8 +53,8 @@ class Cache:
 
         return self.folder(files[0].uri, download)
 
-    def local(self, file: Place) -> Place:
-        return open_place(self.fetch(file) / file.name)
+    def local(self, file: StorePath) -> StorePath:
+        return open_path(self.fetch(file) / file.name)
 
     def clear(self) -> None:
         """Removes this scope's entries from this node. Other nodes drop theirs once they have gone unused."""

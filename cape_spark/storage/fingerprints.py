@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cape_spark.errors import InputError
-from cape_spark.storage.places import Place
+from cape_spark.storage.paths import StorePath
 
 
 def fingerprint(value: Any) -> str:
@@ -14,10 +14,10 @@ def fingerprint(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def fingerprint_files(files: list[Place]) -> str:
+def fingerprint_files(files: list[StorePath]) -> str:
     """By content on a disk, where a copy can keep its size and time. An object store sets the time itself."""
 
-    def state(file: Place) -> Any:
+    def state(file: StorePath) -> Any:
         if not file.is_local:
             return (info := file.info()).size, info.mtime_ns
         with open(file.path, "rb") as stream:
@@ -26,16 +26,16 @@ def fingerprint_files(files: list[Place]) -> str:
     return fingerprint([(file.name, state(file)) for file in files])
 
 
-def fingerprint_table(place: Place, setting: str) -> str:
+def fingerprint_table(source: StorePath, setting: str) -> str:
     """Of a file, or of all files below a folder."""
 
-    def walk(place: Place) -> Iterator[Place]:
-        if place.is_folder():
-            for child in place.children():
+    def walk(source: StorePath) -> Iterator[StorePath]:
+        if source.is_folder():
+            for child in source.children():
                 yield from walk(child)
         else:
-            yield place
+            yield source
 
-    if not place.exists():
-        raise InputError(f"{setting}: there is nothing at {place}.")
-    return fingerprint_files(list(walk(place)))
+    if not source.exists():
+        raise InputError(f"{setting}: there is nothing at {source}.")
+    return fingerprint_files(list(walk(source)))

@@ -1,1 +1,1 @@
-"""The co-occurrence tables: the counting kernel, its Spark plan and the memory-mapped lookup."""
+"""`cape build-tables`: the counting kernel and its Spark plan."""

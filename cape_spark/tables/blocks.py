@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from cape_spark.arrays import offsets_of
+from cape_spark.ranking.tables import map_array
 from cape_spark.storage.cache import Cache
-from cape_spark.storage.places import Place
+from cape_spark.storage.paths import StorePath
 from cape_spark.tables.kernel import Spans
-from cape_spark.tables.lookup import map_array
 from cape_spark.tables.spans import Packed, gather
 
 _CELLS_PER_E = 1024  # items are ordered by events, so no cell of several items holds more than this share of them
@@ -34,7 +34,7 @@ def grid(item_count: int) -> np.ndarray:
     return np.unique(np.minimum(edges, item_count).astype(np.int32))
 
 
-def write_spans(folder: Place, shard: int, packed: Packed, item_count: int, entries_per_row: float) -> np.ndarray:
+def write_spans(folder: StorePath, shard: int, packed: Packed, item_count: int, entries_per_row: float) -> np.ndarray:
     """Returns what counting them will cost in each cell, if a row keeps at most `entries_per_row` for this shard."""
     edges = grid(item_count)
     cell_offsets = np.searchsorted(packed.records[:, 0], edges)
@@ -62,7 +62,7 @@ def plan_blocks(costs: np.ndarray, start: int, item_count: int, slots: int, at_l
 class StoredSpans:
     """One product's spans, from all shards."""
 
-    folder: Place
+    folder: StorePath
     column_counts: tuple[int, ...]
     item_count: int
     cache: Cache

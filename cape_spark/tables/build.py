@@ -13,16 +13,16 @@ import numpy as np
 from pyspark.sql import SparkSession
 from scipy import sparse
 
-from cape_spark.data.shards import Shard
 from cape_spark.errors import InputError
+from cape_spark.log.shards import Shard
+from cape_spark.ranking.tables import HEAD, SEQUENCE, TAIL, USER, Table, write_rows
+from cape_spark.spark.tasks import run_tasks, task_slots
 from cape_spark.storage.bundles import read_bundle, write_bundle
-from cape_spark.storage.places import Place
+from cape_spark.storage.paths import StorePath
 from cape_spark.tables.blocks import StoredSpans, plan_blocks
 from cape_spark.tables.kernel import UNCUT, count_rows, cut_rows
-from cape_spark.tables.lookup import HEAD, SEQUENCE, TAIL, USER, Table, write_rows
 from cape_spark.tables.packing import Bots, Corpus, pack_spans
 from cape_spark.tables.spans import Product, Selection
-from cape_spark.tasks import run_tasks, task_slots
 
 TABLES = (USER, SEQUENCE)
 MAX_BLOCKS = 100_000
@@ -57,7 +57,7 @@ class TableCounts:
 
 
 def count_tables(
-    spark: SparkSession, corpus: Corpus, folder: Place, work: Place, only_rows: np.ndarray | None = None
+    spark: SparkSession, corpus: Corpus, folder: StorePath, work: StorePath, only_rows: np.ndarray | None = None
 ) -> TableCounts:
     """Writes both tables into `folder`. With `only_rows`, all other rows are left empty."""
     settings, items, slots = corpus.settings, corpus.items, task_slots(spark)
@@ -112,8 +112,8 @@ class _Plan(NamedTuple):
     hot: int
     item_count: int
     top_n: int
-    folder: Place
-    pieces: Place
+    folder: StorePath
+    pieces: StorePath
 
     def count_block(self, part: int, start: int, stop: int) -> dict[str, Truncation]:
         def count(table: str, kind: str, columns: int, top_n: int) -> Table:
@@ -137,7 +137,7 @@ class _Plan(NamedTuple):
 
     def join_hot_rows(self, table: str) -> dict[str, Truncation]:
         def pieces(side: str) -> Iterable[Table]:
-            return (Table(**read_bundle(place)) for place in (self.pieces / (side + table)).children())
+            return (Table(**read_bundle(file)) for file in (self.pieces / (side + table)).children())
 
         return self._write(table, 0, 0, {side: self._join(pieces(side)) for side in self.sides})
 

@@ -12,7 +12,8 @@ from numba import njit, types, uint64
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from cape_spark.tables.lookup import Table
+from cape_spark.compiled import compiled
+from cape_spark.ranking.tables import Table
 
 UNCUT = 2**31 - 1
 """A `top_n` that keeps every neighbour."""
@@ -81,7 +82,7 @@ def _trimmed(table: Table) -> Table:
     return table._replace(neighbors=table.neighbors[:entries], counts=table.counts[:entries])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _bound_rows(spans: Spans, column_count: int, top_n: int) -> tuple[int, int]:
     """The most entries that all rows can keep, and the most that one row can touch."""
     capacity = longest = 0
@@ -94,7 +95,7 @@ def _bound_rows(spans: Spans, column_count: int, top_n: int) -> tuple[int, int]:
     return capacity, longest
 
 
-@njit(cache=True, nogil=True, _nrt=False)  # counting references would cost more than a short row does
+@compiled(_nrt=False)  # counting references would cost more than a short row does
 def _count(spans: Spans, first_row: int, top_n: int, scratch: _Scratch, table: Table) -> None:
     offsets, starts, lengths, columns = spans
     tally, fine, middle, coarse, coarse_words, touched, counts, spare, bins = scratch
@@ -129,7 +130,7 @@ def _count(spans: Spans, first_row: int, top_n: int, scratch: _Scratch, table: T
         _keep_best(touched[:size], counts[:size], top_n, spare, bins, table, row)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _cut(
     offsets: np.ndarray, neighbors: np.ndarray, counts: np.ndarray, top_n: int, bins: np.ndarray, table: Table
 ) -> None:
@@ -208,7 +209,7 @@ def _keep_best(
     table.total[row] = total
 
 
-@njit(cache=True, nogil=True, _nrt=True)
+@compiled(_nrt=True)
 def _sort_large(neighbors: np.ndarray, counts: np.ndarray, top_n: int, table: Table, first: int) -> int:
     """Puts the entries of the last bin in order, and returns the largest of them that was cut, or 0."""
     places = np.flatnonzero(counts >= _SMALL_COUNTS)

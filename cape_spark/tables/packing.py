@@ -7,18 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyspark.sql import SparkSession
 
-from cape_spark.data.events import Events
-from cape_spark.data.items import ItemCounts, map_item_lookup
-from cape_spark.data.rows import Role
-from cape_spark.data.shards import Shard
-from cape_spark.data.splits import Split
+from cape_spark.catalog.items import ItemCounts, map_item_lookup
 from cape_spark.errors import InputError
-from cape_spark.settings import TableSettings
+from cape_spark.log.events import Events
+from cape_spark.log.shards import Role, Shard
+from cape_spark.log.splits import Split
+from cape_spark.settings.lists import TableSettings
+from cape_spark.spark.tasks import run_tasks
 from cape_spark.storage.cache import Cache
-from cape_spark.storage.places import Place
+from cape_spark.storage.paths import StorePath
 from cape_spark.tables.blocks import StoredSpans, write_spans
 from cape_spark.tables.spans import Product, Sequences
-from cape_spark.tasks import run_tasks
 
 _NAMED_BOTS = 20
 
@@ -30,7 +29,7 @@ class Corpus:
     events: Events
     split: Split
     items: ItemCounts
-    items_folder: Place
+    items_folder: StorePath
     settings: TableSettings
     cache: Cache
 
@@ -60,11 +59,11 @@ class PackedSpans(NamedTuple):
 
 
 def pack_spans(
-    spark: SparkSession, corpus: Corpus, products: Mapping[Any, tuple[Product, int]], work: Place
+    spark: SparkSession, corpus: Corpus, products: Mapping[Any, tuple[Product, int]], work: StorePath
 ) -> PackedSpans:
     """`products` holds, under keys of the caller's choice, each product and the most entries that its rows keep."""
     shards, item_count = corpus.events.shards, corpus.items.items
-    folders: dict[Hashable, Place] = {key: work / f"spans-{number}" for number, key in enumerate(products)}
+    folders: dict[Hashable, StorePath] = {key: work / f"spans-{number}" for number, key in enumerate(products)}
 
     def pack(number: int) -> tuple[dict[Hashable, int], np.ndarray, Bots]:
         shard = Shard.read(shards[number])

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
 from cape_spark.arrays import Ragged
+from cape_spark.compiled import compiled
+from cape_spark.ranking.tables import USER
 from cape_spark.sorting import first_in_row, order_within
 from cape_spark.tables.kernel import Spans
-from cape_spark.tables.lookup import USER
 
 
 class Selection(NamedTuple):
@@ -95,7 +96,7 @@ def _split_visits(events: Ragged, visits: np.ndarray) -> Ragged:
     return Ragged(boundaries, events.values[order])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _pack(runs: Ragged, reach: int, indexes: np.ndarray, kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A span for each event on a row: the events on columns within `reach` of it in its run, if there are others."""
     offsets, items = runs
@@ -132,14 +133,14 @@ def _pack(runs: Ragged, reach: int, indexes: np.ndarray, kinds: np.ndarray) -> t
     return records, columns[: np.int64(size)]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _count_records(records: np.ndarray, start: int, stop: int, offsets: np.ndarray) -> None:
     for record in range(len(records)):
         if start <= records[record, 0] < stop:
             offsets[uint64(records[record, 0] - start + 2)] += 1
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _place_records(
     records: np.ndarray, base: int, start: int, stop: int, offsets: np.ndarray, starts: np.ndarray, lengths: np.ndarray
 ) -> None:

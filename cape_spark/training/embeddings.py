@@ -1,10 +1,10 @@
 """Item embeddings from the log alone: items that follow one another come to lie close together."""
 
 import numpy as np
-from numba import njit
 from scipy.linalg import qr
 
 from cape_spark.arrays import Ragged
+from cape_spark.compiled import compiled
 
 DIMENSIONS = 64
 WINDOW = 10
@@ -34,7 +34,7 @@ def embed_items(sequences: Ragged, item_count: int, rng: np.random.Generator) ->
     return product(basis)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def cooccurrence_product(sequences: Ragged, vectors: np.ndarray) -> np.ndarray:
     """C @ vectors, where C[i, j] sums 1 / distance over pairs of events on i ≠ j at most `WINDOW` places apart."""
     offsets, items = sequences

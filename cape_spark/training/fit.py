@@ -12,7 +12,7 @@ import torch
 from tqdm import tqdm
 
 from cape_spark.arrays import Ragged
-from cape_spark.settings import TrainSettings
+from cape_spark.settings.model import TrainSettings
 from cape_spark.training.embeddings import embed_items
 from cape_spark.training.examples import Examples, split_examples
 from cape_spark.training.semantic_ids import semantic_ids
@@ -31,7 +31,7 @@ MIN_GAIN = 0.002
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Training:
     examples: int
     passes: float
     """How many times training went through the examples."""
@@ -48,7 +48,7 @@ def train_tiger(
     history: int,
     settings: TrainSettings,
     device: torch.device,
-) -> tuple[Tiger, Outcome]:
+) -> tuple[Tiger, Training]:
     """`sequences` holds each user's item indexes in order; `embeddings` is float32 [item_count, dimensions]."""
     rng = np.random.default_rng(settings.seed)
     fitted, examples, validation = split_examples(sequences, history, rng)
@@ -62,7 +62,7 @@ def train_tiger(
 
 def fit(
     model: Tiger, examples: Examples, validation: Examples, batch_size: int, seconds: float, rng: np.random.Generator
-) -> tuple[Tiger, Outcome]:
+) -> tuple[Tiger, Training]:
     """Train, and return the average of recent weights that did best on validation.
 
     Averaging does the work of a falling learning rate wherever training stops, so the rate can stay level, and a run
@@ -97,7 +97,7 @@ def fit(
             # Gains come more slowly as a run goes on, so patience grows with it.
             if out_of_time or check - best_check >= max(PATIENCE, check // 4):
                 break
-    return best, Outcome(len(examples), seen / len(examples), best_loss, converged=not out_of_time)
+    return best, Training(len(examples), seen / len(examples), best_loss, converged=not out_of_time)
 
 
 def rate_factor(step: int, budget_spent: float) -> float:

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from cape_spark.arrays import PAD
+from cape_spark.backbone.engine import Engine
 from cape_spark.backbone.load import load_backbone
-from cape_spark.inference.engine import Engine
-from cape_spark.settings import RecommendSettings
+from cape_spark.settings.lists import RecommendSettings
 from tests.backbone.workloads import make_trie
 from tests.tiny_backbone import random_semantic_ids, write_backbone
 

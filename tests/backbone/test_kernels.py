@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from cape_spark.arrays import PAD
-from cape_spark.backbone.attention import KernelAttention, MaskedAttention, Sight
-from cape_spark.backbone.layers import ReluLinear, normalise
+from cape_spark.backbone.models.attention import KernelAttention, MaskedAttention, Sight
+from cape_spark.backbone.models.layers import ReluLinear, normalise
 
 OWNERS, PLACES, REACH = 4, 30, 20
 

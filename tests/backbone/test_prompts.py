@@ -9,9 +9,9 @@ from transformers import LlamaTokenizer, Qwen2Tokenizer, T5Tokenizer
 from cape_spark.arrays import PAD
 from cape_spark.backbone.checkpoint import load_tokenizer, token_ids
 from cape_spark.backbone.prompts import Template
-from cape_spark.backbone.trie import build_trie
+from cape_spark.catalog.trie import build_trie
 from cape_spark.errors import InputError
-from cape_spark.settings import BackboneSettings
+from cape_spark.settings.model import BackboneSettings
 from tests.brute_force import make_requests
 from tests.tiny_backbone import make_tokenizer, spell
 

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from cape_spark.backbone.checkpoint import load_tokenizer, token_ids
+from cape_spark.backbone.engine import Engine
 from cape_spark.backbone.load import load_backbone
-from cape_spark.backbone.trie import Trie, build_trie
-from cape_spark.inference.engine import Engine
+from cape_spark.catalog.trie import Trie, build_trie
+from cape_spark.log.histories import Requests
 from cape_spark.ranking.cape import Cape
-from cape_spark.requests import Requests
-from cape_spark.settings import BackboneSettings, RecommendSettings
-from cape_spark.tables.lookup import Tables
+from cape_spark.ranking.tables import Tables
+from cape_spark.settings.lists import RecommendSettings
+from cape_spark.settings.model import BackboneSettings
 from tests.brute_force import build_tables, id_order, make_requests
 from tests.shared_data import SHARED
 

@@ -19,7 +19,7 @@ import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
 from cape_spark.backbone.checkpoint import load_tokenizer
-from cape_spark.backbone.layers import Linear, Logits, ReluLinear
+from cape_spark.backbone.models.layers import Linear, Logits, ReluLinear
 from tests.backbone.reference import Reference
 from tests.backbone.workloads import shared_workload
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import cape_spark
-from cape_spark.pipeline.session import start_spark
+from cape_spark.spark.session import start_spark
 from tests.benchmarks.logs import write_log
 from tests.benchmarks.measuring import best_time, peak_use
 from tests.jobs import ROOT, run_command

@@ -5,8 +5,8 @@ import os
 import time
 from tempfile import TemporaryDirectory
 
-from cape_spark.storage.places import open_place
-from cape_spark.storage.runs import Output
+from cape_spark.runs.output import Output
+from cape_spark.storage.paths import open_path
 from tests.backbone.workloads import shared_workload
 from tests.benchmarks.backbone import SMALL, report
 from tests.jobs import run_command
@@ -26,7 +26,7 @@ def main():
                 "cape", job, "--config", SHARED / f"conf/{SMALL[name]}.toml", overrides=[f"output.path={out}"]
             )
             assert status == 0, output
-            whole, record = time.perf_counter() - start, Output(open_place(out)).published_run("recommendations").record
+            whole, record = time.perf_counter() - start, Output(open_path(out)).published_run("recommendations").record
             rate = record.counts["lists"] / record.seconds["recommend"]
             print(f"cape {job}: {record.counts['lists']:,} users in {whole:.1f} s; by stage, {record.seconds}")
             ratios = f"{rate / engine:.0%} of the engine, {rate / generate:.1f} times generate"

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from scipy import sparse
 
 import cape_spark
-from cape_spark.pipeline.session import start_spark
+from cape_spark.spark.session import start_spark
 from cape_spark.tables.kernel import Spans, count_rows
 from tests.benchmarks.logs import write_log
 from tests.benchmarks.measuring import best_time, peak_use

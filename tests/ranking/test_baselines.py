@@ -9,7 +9,7 @@ from tests.ranking.test_cape import scaled
 
 
 def greedy(pool, number, top_k, bonus):
-    """Place 1 is locked; each next place goes to the best N(ℓ) + bonus(item, the list so far)."""
+    """StorePath 1 is locked; each next place goes to the best N(ℓ) + bonus(item, the list so far)."""
     relevance = {item: float(value) for item, value in zip(pool.items[number], pool.log_prob[number], strict=True)}
     relevance.pop(PAD, None)
     left, listed = list(relevance)[1:], list(relevance)[:1]

@@ -5,7 +5,7 @@ import pytest
 
 from cape_spark.arrays import PAD
 from cape_spark.ranking.rankers import make_ranker
-from cape_spark.settings import RecommendSettings
+from cape_spark.settings.lists import RecommendSettings
 from tests.ranking.cases import for_random_seeds, present, random_case, row_of, scored_pool
 
 

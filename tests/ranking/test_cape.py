@@ -6,11 +6,11 @@ import pytest
 
 from cape_spark.arrays import PAD, Ragged
 from cape_spark.errors import InputError
+from cape_spark.log.histories import Requests
 from cape_spark.ranking.pool import Pool, Source
 from cape_spark.ranking.rankers import make_ranker
-from cape_spark.requests import Requests
-from cape_spark.settings import RecommendSettings
-from cape_spark.tables.lookup import Table, Tables
+from cape_spark.ranking.tables import Table, Tables
+from cape_spark.settings.lists import RecommendSettings
 from tests.brute_force import build_tables, make_requests
 from tests.ranking.cases import for_random_seeds, present, random_case, row_of, scored_pool
 

@@ -1,10 +1,10 @@
 from html.parser import HTMLParser
 
-from cape_spark.evaluation.diagnostics import diagnostics
+from cape_spark.recommending.diagnostics import diagnostics
+from cape_spark.recommending.report import render_refresh
 from cape_spark.report.charts import Series, line_chart
-from cape_spark.report.page import Bar, Section, Table, render
-from cape_spark.report.refresh import render_refresh
-from tests.evaluation.test_diagnostics import RECOMMENDABLE, summary_of
+from cape_spark.report.page import Bar, PageSection, PageTable, render
+from tests.recommending.test_diagnostics import RECOMMENDABLE, summary_of
 
 MARKUP = '<b id="x">$a_{b$ & {{ 1 + 1 }}</b>'
 
@@ -25,7 +25,7 @@ class Page(HTMLParser):
 
 def test_every_string_stays_text_and_nothing_is_fetched():
     chart = line_chart([Series(MARKUP, [10, 100], [0.1, 0.2], [0, 0.1], [0.2, 0.3])], "N", "HR", [10, 100], log_x=True)
-    section = Section(MARKUP, MARKUP, [Bar(MARKUP, 0.5, MARKUP)], chart, Table([MARKUP], [[MARKUP]]))
+    section = PageSection(MARKUP, MARKUP, [Bar(MARKUP, 0.5, MARKUP)], chart, PageTable([MARKUP], [[MARKUP]]))
     page = Page(render(MARKUP, MARKUP, MARKUP, [section], {MARKUP: MARKUP}, [MARKUP]))
     assert page.texts.count(MARKUP) == 14
     assert "svg" in page.tags

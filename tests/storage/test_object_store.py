@@ -3,8 +3,8 @@ from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
 from cape_spark import refresh
-from cape_spark.storage.places import open_place
-from cape_spark.storage.runs import Output
+from cape_spark.runs.output import Output
+from cape_spark.storage.paths import open_path
 from tests.jobs import free_port, lists_of, overrides_for, run_command, settings_for, write_shop
 
 SECRET = "not-for-the-logs"
@@ -32,7 +32,7 @@ def hadoop():
 
 
 def test_log_checkpoint_and_output_all_on_s3(spark, tmp_path, hadoop):
-    shop, bucket = write_shop(tmp_path), open_place("s3a://shop", hadoop)
+    shop, bucket = write_shop(tmp_path), open_path("s3a://shop", hadoop)
     for file in (tmp_path / "log.parquet", *(tmp_path / "model").iterdir()):
         with (bucket / str(file.relative_to(tmp_path))).writing() as stream:
             stream.write(file.read_bytes())

@@ -4,8 +4,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from cape_spark import InputError, build_tables, neighbors
+from cape_spark.ranking.tables import map_tables
 from cape_spark.storage.cache import Cache
-from cape_spark.tables.lookup import map_tables
 from tests import brute_force
 from tests.jobs import random_sequences, read, rows_of, settings_for, write_log
 from tests.shared_data import SHARED, needs_shared
@@ -55,7 +55,7 @@ def test_tables_equal_brute_force_however_the_work_is_cut(spark, tmp_path, seed)
     first_visits = {row[:3]: row[3] for row in sorted(drawn, key=lambda row: -row[3])}
     sequences, visits = {}, {}
     for (user, item, _), visit in sorted(
-        first_visits.items(), key=lambda event: (event[0][2], brute_force.id_order(event[0][1]))
+        first_visits.items(), key=lambda event: (event[0][2], brute_force.tie_order(*event[0][:2]))
     ):
         sequences.setdefault(user, []).append(item)
         visits.setdefault((user, visit if seed % 3 else 0), []).append(item)

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from cape_spark.arrays import Ragged
 from cape_spark.ranking.sums import plain_mix, sums_at
+from cape_spark.ranking.tables import SEQUENCE, USER, Table, map_array
 from cape_spark.tables.blocks import grid, plan_blocks
 from cape_spark.tables.kernel import Spans, count_rows
-from cape_spark.tables.lookup import SEQUENCE, USER, Table, map_array
 from cape_spark.tables.spans import Product, Selection, Sequences
 from tests import brute_force
 

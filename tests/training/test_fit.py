@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cape_spark.arrays import Ragged
-from cape_spark.settings import TrainSettings
+from cape_spark.settings.model import TrainSettings
 from cape_spark.training import fit
 from cape_spark.training.examples import split_examples
 

@@ -1,0 +1,1 @@
+"""`cape audit`: what truncation costs."""

@@ -1,0 +1,140 @@
+"""The audit's tasks: search, count the sampled rows exactly, and compare every cut with that.
+
+A popular item's untruncated row is as long as the catalog, so no task holds one. U and W are symmetric: a block of tail
+items, counted against the sampled rows, is those rows' entries for that range of columns. Each block offers every
+request its best candidates, and the best of all offers is exact.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from cape_spark.arrays import PAD, offsets_of
+from cape_spark.auditing.cuts import Cut, renumbered
+from cape_spark.auditing.exact import ColumnBlock, best_in_block, sums_in_block
+from cape_spark.auditing.losses import Exact, Moments, Sampled, measure_losses
+from cape_spark.auditing.sizes import RowSample
+from cape_spark.backbone.stage import ModelStage
+from cape_spark.log.chunks import Chunk
+from cape_spark.ranking.pool import Pool
+from cape_spark.ranking.tables import Tables
+from cape_spark.settings.lists import RecommendSettings
+from cape_spark.spark.tasks import Batches, Parcel, each, exchange, numbers, task_slots
+from cape_spark.storage.bundles import read_bundle, write_bundle
+from cape_spark.storage.paths import StorePath
+from cape_spark.tables.blocks import StoredSpans, plan_blocks
+from cape_spark.tables.build import TABLES, to_sparse
+from cape_spark.tables.kernel import UNCUT, count_rows
+from cape_spark.tables.packing import Corpus, pack_spans
+from cape_spark.tables.spans import Product, Selection
+
+
+@dataclass(frozen=True)
+class Auditor:
+    corpus: Corpus
+    stage: ModelStage | None
+    settings: RecommendSettings
+    chunks: list[StorePath]
+    work: StorePath
+
+    def search(self, number: int) -> None:
+        assert self.stage
+        (beam,) = self.stage.engine().pools(Chunk.read(self.chunks[number]).requests)
+        write_bundle(self.work / f"beam-{number}", vars(beam))
+
+    def history_items(self, number: int) -> np.ndarray:
+        history = Chunk.read(self.chunks[number]).requests.history
+        return np.unique(history[(history != PAD) & (history < self.corpus.items.items)])
+
+    def count_exactly(self, spark: SparkSession, rows: np.ndarray, sample: RowSample) -> list[float]:
+        """Saves each chunk's `Exact`, and returns the entries of the untruncated U and W."""
+        size, head_size = self.corpus.items.items, self.corpus.items.head_size
+        products = {
+            table: (Product(table, Selection(head_size, size), Selection(0, size, rows)), UNCUT) for table in TABLES
+        }
+        packed = pack_spans(spark, self.corpus, products, self.work / "spans")
+        slots = task_slots(spark)
+        blocks = plan_blocks(packed.costs, head_size, size, slots, slots)
+
+        def send(batches: Batches) -> Iterator[Parcel | list[float]]:
+            for start, stop in each(batches, blocks):
+                user, sequence = (_columns(packed.stored[table], start, stop, rows) for table in TABLES)
+                yield [
+                    sample.weights @ np.diff(table.offsets)[np.searchsorted(rows, sample.rows)]
+                    for table in (user, sequence)
+                ]
+                yield from (self._offer(number, user, sequence, rows) for number in range(len(self.chunks)))
+
+        results = exchange("Counting exact rows", numbers(spark, len(blocks)), send, len(self.chunks), self._choose)
+        return np.sum([result for result in results if result], axis=0).tolist()
+
+    def measure(
+        self, tables: Callable[[], Tables], cuts: Sequence[Cut], shares: tuple[float, float], number: int
+    ) -> Moments:
+        """`shares` are the sampled shares of the requests with head targets and with tail targets."""
+        chunk = Chunk.read(self.chunks[number])
+        beam, saved = self._beam(number, chunk), self.work / f"exact-{number}"
+        exact = Exact(**read_bundle(saved)) if saved.exists() else self._no_offers(beam)
+        weights = 1 / share_of(chunk.targets, self.corpus.items.head_size, shares)
+        trial = Sampled(chunk.requests, chunk.users, chunk.targets, weights, beam, exact)
+        log_probs = partial(self.stage.engine().log_probs, chunk.requests) if self.stage else None
+        return measure_losses(trial, tables(), self._recommendable(), self.settings, cuts, log_probs)
+
+    def _beam(self, number: int, chunk: Chunk) -> Pool:
+        if self.stage:
+            return Pool(**read_bundle(self.work / f"beam-{number}"))
+        return Pool(*(np.empty((len(chunk.requests), 0), dtype) for dtype in (np.int32, np.float32, np.int8)))
+
+    def _recommendable(self) -> np.ndarray:
+        return self.stage.catalog().trie.recommendable if self.stage else np.broadcast_to(True, self.corpus.items.items)
+
+    def _offer(self, number: int, user: ColumnBlock, sequence: ColumnBlock, rows: np.ndarray) -> Parcel:
+        """One block's entries for the chunk's beams, and its own best additions."""
+        chunk = Chunk.read(self.chunks[number])
+        requests, beam = renumbered(chunk.requests, rows), self._beam(number, chunk).items
+        history = requests.history
+        added = best_in_block(user, history, self.settings.expansion, beam, requests.seen, self._recommendable())
+        items = np.hstack([beam, added])
+        users = np.hstack([np.zeros_like(beam), sums_in_block(user, history, added)])
+        evidence = sums_in_block(sequence, history, items) / np.count_nonzero(history != PAD, axis=1, keepdims=True)
+        request, place = offered = np.nonzero((users > 0) | (evidence > 0))
+        columns = {
+            "request": request,
+            "place": place,
+            "item": items[offered],
+            "users": users[offered],
+            "evidence": evidence[offered],
+        }
+        return Parcel(number, pa.table(columns))
+
+    def _choose(self, number: int, offers: pa.Table) -> None:
+        exact = self._no_offers(beam := self._beam(number, Chunk.read(self.chunks[number])))
+        offers = offers.sort_by([("request", "ascending"), ("users", "descending"), ("item", "ascending")])
+        request, place, item, users, evidence = (column.to_numpy() for column in offers.columns)
+        rank = np.arange(len(request)) - offsets_of(np.bincount(request))[request]
+        chosen, in_beam = (users > 0) & (rank < self.settings.expansion), users == 0
+        exact.added[request[chosen], rank[chosen]] = item[chosen]
+        exact.evidence[request[chosen], beam.items.shape[1] + rank[chosen]] = evidence[chosen]
+        exact.evidence[request[in_beam], place[in_beam]] = evidence[in_beam]
+        write_bundle(self.work / f"exact-{number}", exact._asdict())
+
+    def _no_offers(self, beam: Pool) -> Exact:
+        (requests, places), count = beam.items.shape, self.settings.expansion
+        return Exact(np.full((requests, count), PAD, np.int32), np.zeros((requests, places + count)))
+
+
+def share_of(targets: np.ndarray, head_size: int, shares: tuple[float, float]) -> np.ndarray:
+    return np.where((targets != PAD) & (targets < head_size), *shares)
+
+
+def _columns(spans: StoredSpans, start: int, stop: int, rows: np.ndarray) -> ColumnBlock:
+    """These rows' entries in the columns from `start` up to `stop`."""
+    block = count_rows(spans.read(start, stop), start, spans.item_count, UNCUT)
+    places = np.zeros(spans.item_count, np.int32)
+    places[rows] = np.arange(len(rows))
+    entries = to_sparse(block._replace(neighbors=places[block.neighbors]), len(rows)).tocsc()
+    return ColumnBlock(entries.indptr.astype(np.int64), entries.indices.astype(np.int32), entries.data, start, stop)

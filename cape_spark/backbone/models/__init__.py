@@ -1,0 +1,1 @@
+"""The built-in families, and the layers that they share."""

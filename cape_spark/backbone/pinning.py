@@ -1,0 +1,53 @@
+"""Pins a checkpoint on the driver, and finds it again on each node."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cape_spark.errors import InputError
+from cape_spark.storage.cache import Cache
+from cape_spark.storage.fingerprints import fingerprint_files
+from cape_spark.storage.paths import StorePath
+
+_TRAINER_STATE = ("optimizer", "scheduler", "rng_state")
+_HUB_FILES = ["*.json", "*.safetensors", "*.model", "*.txt"]
+
+
+@dataclass(frozen=True)
+class PinnedCheckpoint:
+    fingerprint: str
+    """Of the files, or the hub's commit."""
+    files: tuple[StorePath, ...] = ()
+    hub_name: str | None = None
+    cache_path: str | None = None
+
+    def folder(self) -> Path:
+        """The checkpoint on this node."""
+        if self.hub_name:
+            return _download(self.hub_name, self.fingerprint)
+        return Cache(self.fingerprint, self.cache_path).fetch(*self.files)
+
+
+def pin_checkpoint(location: str, source: StorePath, cache_path: str | None) -> PinnedCheckpoint:
+    if source.is_folder():
+        files = [
+            file for file in source.children() if not file.is_folder() and not file.name.startswith(_TRAINER_STATE)
+        ]
+        if files:
+            return PinnedCheckpoint(fingerprint_files(files), tuple(files), cache_path=cache_path)
+    if location.count("/") != 1 or location.startswith("/"):
+        raise InputError(f"backbone.path: there is no checkpoint folder at {location}. A hub name is owner/name.")
+    return PinnedCheckpoint(_download(location, None).name, hub_name=location)
+
+
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_HUB_FILES, ignore_patterns="*/*"))
+        if not any(folder.glob("*.safetensors")):
+            snapshot_download(name, revision=folder.name, allow_patterns="pytorch_model*.bin")
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"backbone.path: {name} is neither a folder nor a model that the hub gives: {str(error).splitlines()[0]}"
+        ) from None
+    return folder

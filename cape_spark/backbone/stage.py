@@ -1,0 +1,79 @@
+"""The model stage: what a task needs to turn requests into scored pools, loaded once in each Python worker."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, TypeVar
+
+from pyspark.sql import SparkSession
+
+from cape_spark.backbone.pinning import PinnedCheckpoint
+from cape_spark.catalog.catalog import Catalog, map_catalog
+from cape_spark.log.ids import IdLookup
+from cape_spark.settings.lists import RecommendSettings
+from cape_spark.settings.model import BackboneSettings
+from cape_spark.spark.devices import local_gpus, task_device
+from cape_spark.spark.tasks import run_tasks, task_slots
+from cape_spark.storage.cache import Cache
+from cape_spark.storage.paths import StorePath
+
+if TYPE_CHECKING:
+    from cape_spark.backbone.engine import Engine
+
+Input = TypeVar("Input")
+Result = TypeVar("Result")
+
+_TASKS_PER_SLOT = 24  # the last task of a slot then leaves the others idle only briefly
+_CPU_REQUESTS, _GPU_REQUESTS = (256, 5_000), (8_000, 50_000)  # from what repays a task to what a crash may lose
+
+
+@dataclass(frozen=True)
+class ModelStage:
+    """Made on the driver and handed to tasks, which call `engine` and `catalog`."""
+
+    backbone: BackboneSettings
+    recommend: RecommendSettings
+    weights: PinnedCheckpoint
+    catalog_file: StorePath
+    cache: Cache
+
+    def catalog(self) -> Catalog:
+        return map_catalog(self.catalog_file, self.cache)
+
+    def lookup(self) -> IdLookup:
+        return self.catalog().lookup
+
+    def engine(self) -> "Engine":
+        engines = _engines(self)
+        if (device := task_device(self.backbone.device)) not in engines:
+            # Imported here, so that the driver and the table stages never pay for torch.
+            from cape_spark.backbone.engine import Engine
+            from cape_spark.backbone.load import load_backbone
+
+            backbone = load_backbone(self.backbone, self.weights.folder(), device)
+            engines[device] = Engine(backbone, self.catalog().trie, self.recommend)
+        return engines[device]
+
+    def run(
+        self, spark: SparkSession, title: str, work: Callable[[Input], Result], inputs: Sequence[Input]
+    ) -> list[Result]:
+        """`run_tasks`, for tasks that use the engine."""
+        return run_tasks(spark, title, work, inputs, local_gpus(spark, self.backbone.device))
+
+    def chunk_size(self, spark: SparkSession, requests: int) -> int:
+        gpus = local_gpus(spark, self.backbone.device)
+        fewest, most = _GPU_REQUESTS if gpus or self.backbone.device.startswith("cuda") else _CPU_REQUESTS
+        even = -(-requests // (_TASKS_PER_SLOT * (gpus or task_slots(spark))))
+        return self.recommend.users_per_task or min(max(even, fewest), most)
+
+
+def unfinished(chunks: Sequence[StorePath], receipts: StorePath) -> list[int]:
+    """The numbers of the chunks that have no receipt: a file named by the number, which a task writes last."""
+    finished = {file.name for file in receipts.children()}
+    return [number for number in range(len(chunks)) if str(number) not in finished]
+
+
+@lru_cache(maxsize=1)
+def _engines(_: ModelStage) -> dict[str, "Engine"]:
+    """This worker's engines by device. Those of an earlier run are dropped before the next are loaded."""
+    return {}

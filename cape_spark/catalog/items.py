@@ -1,0 +1,128 @@
+"""The item table: every item's event count and index, ranked without ever being in one place.
+
+Items are cut into ranges of ids. Each range tells the driver only how many of its items have each count, and from that
+alone follows where each range's items of each count begin.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from cape_spark.arrays import offsets_of, positions_of
+from cape_spark.errors import InputError
+from cape_spark.log.events import Events
+from cape_spark.log.ids import IdLookup, encode, flat, order_key
+from cape_spark.log.shards import Role, Shard
+from cape_spark.log.splits import Split
+from cape_spark.sorting import group_by
+from cape_spark.spark.tasks import Batches, Parcel, each, exchange, numbers, parcels, run_tasks
+from cape_spark.storage.bundles import read_bundle, write_bundle
+from cape_spark.storage.cache import Cache
+from cape_spark.storage.parquet import read_table, write_part
+from cape_spark.storage.paths import StorePath, open_path
+
+MAX_ITEMS = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class ItemCounts:
+    items: int
+    head_size: int
+    event_counts: list[int]
+    """The distinct event counts, largest first."""
+    items_with_count: list[int]
+
+    @property
+    def events(self) -> int:
+        return int(np.dot(self.event_counts, self.items_with_count))
+
+    def items_above(self, events: int) -> int:
+        """How many items have more events than this. They are the first indexes."""
+        return sum(
+            items for count, items in zip(self.event_counts, self.items_with_count, strict=True) if count > events
+        )
+
+
+def rank_items(
+    spark: SparkSession, events: Events, split: Split, tail_share: float, folder: StorePath, work: StorePath
+) -> ItemCounts:
+    """Writes the `items` table of the split's training events to `folder`."""
+    shards = events.shards
+    boundaries = _id_boundaries(Shard.read(shards[0]).item_ids, len(shards))
+
+    def send(batches: Batches) -> Iterator[Parcel]:
+        for file in each(batches, shards):
+            shard = Shard.read(file)
+            counts = np.bincount(shard.items[split.events(shard, Role.TRAIN)], minlength=len(shard.item_ids))
+            rows = pa.table({"item_id": shard.item_ids, "events": counts}).filter(counts > 0)
+            ids = flat(rows["item_id"])
+            cuts = [bisect_left(ids, boundary, key=lambda found: order_key(found.as_py())) for boundary in boundaries]
+            yield from parcels(rows, [0, *cuts, len(rows)])
+
+    def add_up(number: int, rows: pa.Table) -> tuple[int, np.ndarray, np.ndarray]:
+        ids, places = encode(rows["item_id"])
+        counts = np.bincount(places, rows["events"].to_numpy()).astype(np.int64)
+        write_bundle(work / f"ids-{number}.arrow", {"ids": ids, "counts": counts})
+        return number, *np.unique(-counts, return_counts=True)
+
+    ranges = exchange("Counting items", numbers(spark, len(shards)), send, len(shards), add_up)
+    if not ranges:
+        raise InputError(f"The {split.name} split leaves no events to count. Choose another evaluate.split.")
+    negated = np.unique(np.concatenate([counts for _, counts, _ in ranges]))
+    sizes = np.zeros(len(negated), np.int64)
+    for _, counts, items in ranges:
+        sizes[np.searchsorted(negated, counts)] += items
+    if (item_count := int(sizes.sum())) > MAX_ITEMS:
+        raise InputError(f"The log has {item_count:,} items, and the limit is {MAX_ITEMS:,}.")
+    head_size = int(item_count * (1 - Fraction(str(tail_share))))  # as a float, 1 - 0.8 of 100 items would be 19
+
+    next_index, first_indexes = offsets_of(sizes), []
+    for number, counts, items in ranges:
+        places = np.searchsorted(negated, counts)
+        first_indexes.append((number, counts, next_index[places]))
+        next_index[places] += items
+
+    def number_items(task: tuple[int, np.ndarray, np.ndarray]) -> None:
+        number, negated_counts, firsts = task
+        found = read_bundle(work / f"ids-{number}.arrow")
+        groups = group_by(np.searchsorted(negated_counts, -found["counts"]), len(firsts))
+        index = positions_of(firsts, groups.lengths).astype(np.int32)
+        ids, counts = found["ids"].take(groups.values), found["counts"][groups.values]
+        write_part(
+            folder,
+            number,
+            pa.table({"index": index, "item_id": ids, "events": counts, "is_tail": index >= head_size}),
+            use_dictionary=False,
+        )
+
+    run_tasks(spark, "Numbering items", number_items, first_indexes)
+    return ItemCounts(item_count, head_size, (-negated).tolist(), sizes.tolist())
+
+
+def read_items(folder: StorePath, column: str) -> pa.Array:
+    """One column of the `items` table, by index."""
+    rows = read_table(folder, ["index", column])
+    places = np.empty(len(rows), np.int64)
+    places[rows["index"].to_numpy()] = np.arange(len(rows))
+    return flat(rows[column]).take(places)
+
+
+def map_item_lookup(folder: StorePath, cache: Cache) -> IdLookup:
+    """From an item's id to its index, mapped from the node's one copy."""
+
+    def fill(local: Path) -> None:
+        write_bundle(open_path(local / "lookup"), IdLookup.of(read_items(folder, "item_id"))._asdict())
+
+    return IdLookup(**read_bundle(open_path(cache.folder(f"lookup of {folder}", fill) / "lookup")))
+
+
+def _id_boundaries(sample: pa.Array, ranges: int) -> list[Any]:
+    """Users are sharded by hash, so any one shard's sorted ids are a fair sample."""
+    return [order_key(sample[len(sample) * cut // ranges].as_py()) for cut in range(1, ranges)]

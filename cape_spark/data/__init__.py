@@ -1,1 +1,0 @@
-"""Logs and semantic IDs in; events, items, histories and splits out."""

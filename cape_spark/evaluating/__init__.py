@@ -1,0 +1,1 @@
+"""`cape evaluate`: tuning, metrics and the verdict."""

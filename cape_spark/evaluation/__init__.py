@@ -1,1 +1,0 @@
-"""Metrics, tuning, diagnosis and truncation measures. It drives nothing."""

@@ -1,1 +1,0 @@
-"""Runs the backbone and the ranking over partitions of users."""

@@ -1,0 +1,1 @@
+"""From a log's files to shards of events, splits and requests."""

@@ -1,0 +1,134 @@
+"""From the log's rows to shards of users: the one shuffle whose size is the log's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cape_spark.errors import InputError
+from cape_spark.log.formats.rows import LogRows
+from cape_spark.log.ids import hash_ids
+from cape_spark.log.shards import Shard
+from cape_spark.settings.log import InteractionSettings
+from cape_spark.sorting import group_by
+from cape_spark.spark.tasks import Batches, Parcel, exchange, parcels, task_slots
+from cape_spark.storage.paths import StorePath
+
+_FEW_SHARDS = 8
+_EVENTS_PER_SHARD = (250_000, 3_000_000)  # from what repays a task's start to what sorts in a few hundred MB
+_ROWS_PER_SCATTER = 2_000_000
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class EventCounts:
+    shards: list[int]
+    """The numbers of the shards that hold users."""
+    events: int
+    users: int
+    duplicate_rows: int
+    bad_rows: int
+    oldest: int | float
+    newest: int | float
+
+
+@dataclass(frozen=True)
+class Events:
+    folder: StorePath
+    counts: EventCounts
+
+    @property
+    def shards(self) -> list[StorePath]:
+        return [_shard_file(self.folder, number) for number in self.counts.shards]
+
+
+class _ShardCounts(NamedTuple):
+    number: int
+    rows: int
+    duplicate_rows: int
+    events: int
+    users: int
+    times: list[int | float]  # the oldest and the newest, if any event counts
+
+
+def shard_events(
+    log: LogRows, settings: InteractionSettings, folder: StorePath, events_per_task: int | None
+) -> EventCounts:
+    expected = log.frame.count() if log.expected_events is None else log.expected_events
+    shard_count = _shard_count(expected, task_slots(log.frame.sparkSession), events_per_task)
+    to_events = log.to_events
+
+    def send(batches: Batches) -> Iterator[Parcel | int]:
+        for rows in _gather(to_events(batches)):
+            good = rows.drop_null()
+            yield len(rows) - len(good)
+            if len(good):
+                buckets = group_by((hash_ids(good["user"]) % np.uint64(shard_count)).astype(np.int32), shard_count)
+                yield from parcels(good.combine_chunks().take(buckets.values), buckets.offsets)
+
+    def receive(number: int, rows: pa.Table) -> _ShardCounts:
+        shard = Shard.of(rows)
+        shard.write(_shard_file(folder, number))
+        counted = shard.by_user(shard.times, shard.counted)
+        times = [counted.values.min().item(), counted.values.max().item()] if len(counted.values) else []
+        users = int(np.count_nonzero(counted.lengths))
+        return _ShardCounts(number, len(rows), len(rows) - len(shard.items), len(counted.values), users, times)
+
+    results = exchange("Reading the log", log.frame, send, shard_count, receive)
+    shards = [result for result in results if isinstance(result, _ShardCounts)]
+    bad_rows = sum(result for result in results if isinstance(result, int))
+    if bad_rows > settings.max_bad_share * (all_rows := bad_rows + sum(shard.rows for shard in shards)):
+        raise InputError(f"{bad_rows:,} of the log's {all_rows:,} rows lack an id or a readable time. {_advice(log)}")
+    if not (times := [time for shard in shards for time in shard.times]):
+        cause = "No event passes interactions.filter" if settings.filter else "There are no events"
+        raise InputError(f"{cause} in the log at {settings.path}.")
+    return EventCounts(
+        shards=[shard.number for shard in shards],
+        events=sum(shard.events for shard in shards),
+        users=sum(shard.users for shard in shards),
+        duplicate_rows=sum(shard.duplicate_rows for shard in shards),
+        bad_rows=bad_rows,
+        oldest=min(times),
+        newest=max(times),
+    )
+
+
+def _shard_file(folder: StorePath, number: int) -> StorePath:
+    return folder / f"shard-{number:05}.arrow"
+
+
+def _shard_count(events: int, slots: int, events_per_task: int | None) -> int:
+    fewest, most = _EVENTS_PER_SHARD
+    if events_per_task:
+        # Every counting task reads from every shard, so shards do not shrink as far as those tasks can.
+        return max(1, min(-(-events // min(events_per_task, most)), max(events // fewest, _FEW_SHARDS)))
+    return max(1, min(-(-events // fewest), -(-events // (most * slots)) * slots))
+
+
+def _gather(batches: Batches) -> Iterator[pa.Table]:
+    """Joins Spark's small batches, so that each bucket gets few large parcels."""
+    held: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        if held and (rows >= _ROWS_PER_SCATTER or batch.schema != held[0].schema):
+            yield pa.Table.from_batches(held)
+            held, rows = [], 0
+        held.append(batch)
+        rows += len(batch)
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _advice(log: LogRows) -> str:
+    advice = "To leave such rows out, raise interactions.max_bad_share."
+    if log.bad_rows is None:
+        return advice
+    examples = ", ".join(str(row.asDict())[:200] for row in log.bad_rows.take(_EXAMPLES))
+    if "\ufffd" in examples:
+        return f"Examples: {examples}. The file is not in UTF-8: save it so, or set interactions.options.encoding."
+    return (
+        f"Examples: {examples}. For unusual times set interactions.time_format, and for fields with line breaks "
+        f"interactions.options.multiLine. {advice}"
+    )

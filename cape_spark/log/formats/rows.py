@@ -1,0 +1,23 @@
+"""What every log format is turned into on its way to the shards."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True)
+class LogRows:
+    """A frame, and the function that turns one partition of it into batches of events.
+
+    A batch has `user`, `item` and `time`, which are null in a bad row, and may have `order`, `sequence`,
+    `counted`, `seen` and `role` (a `Role`).
+    """
+
+    frame: DataFrame
+    bad_rows: DataFrame | None
+    """The bad rows as the log has them. It is read only to give examples."""
+    to_events: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+    expected_events: int | None
+    """A guess that sizes the shards, where it is cheaper than counting the frame."""

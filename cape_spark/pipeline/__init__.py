@@ -1,1 +1,0 @@
-"""The jobs, one a file: the only place that joins the other parts."""

@@ -1,0 +1,1 @@
+"""`cape recommend` and `cape refresh`: a list for every user."""

@@ -1,0 +1,54 @@
+"""`cape show`: one user's list, read without Spark."""
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from cape_spark.errors import InputError
+from cape_spark.log.ids import as_type, flat
+from cape_spark.runs.browse import aligned
+from cape_spark.runs.output import Output
+from cape_spark.storage.parquet import read_table
+
+_REASONS = {
+    "beam": "found by the backbone",
+    "cooccurrence": "added by co-occurrence",
+    "popular": "popular; the history has no item that the backbone knows",
+}
+
+
+def describe_list(output: Output, user: str, run_id: str | None = None) -> str:
+    """One user's list, with the reason for each item."""
+    run = output.finished_run(run_id) if run_id else output.published_run("recommendations")
+    if run is None or "recommendations" not in run.record.tables:
+        raise InputError(f"{f'The run {run_id} has' if run_id else f'{output.root} has'} no published recommendations.")
+    table = run.folder / "recommendations"
+    id_type = flat(read_table(table, ["user_id"], ds.scalar(False))["user_id"]).type
+    found = (
+        read_table(table, where=ds.field("user_id") == as_type(pa.array([user]), id_type)[0])
+        .sort_by("rank")
+        .to_pylist()
+    )
+    if not found:
+        raise InputError(
+            f"The run {run.record.run_id} has no list for the user {user!r}. Serve them its `popular` table."
+        )
+    rows = [("rank", "item", "segment", "score", "log_prob", "cooccurrence", "reason")]
+    for row in found:
+        reason = _REASONS[row["source"]]
+        if row["source"] == "beam" and row["rank"] == 1 and run.record.settings["recommend"]["lock_first"]:
+            reason = "the backbone's first item"
+        elif row["source"] == "beam" and row["cooccurrence"] > 0:
+            reason += ", lifted by co-occurrence"
+        score, log_prob, evidence = (f"{row[name]:.3f}" for name in ("score", "log_prob", "cooccurrence"))
+        rows.append(
+            (
+                str(row["rank"]),
+                str(row["item_id"]),
+                "tail" if row["is_tail"] else "head",
+                score,
+                log_prob,
+                evidence,
+                reason,
+            )
+        )
+    return f"User {user}, run {run.record.run_id}\n{aligned(rows)}"

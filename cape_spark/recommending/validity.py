@@ -1,0 +1,36 @@
+"""Checks finished lists against what every list must satisfy, sharing no code with what made them."""
+
+import numpy as np
+
+from cape_spark.arrays import PAD
+from cape_spark.catalog.trie import Trie
+from cape_spark.log.histories import Requests
+from cape_spark.ranking.lists import Lists
+from cape_spark.ranking.pool import Pool, Source
+
+FAULTS = (
+    "hold an item twice",
+    "hold an item that is seen or not eligible",
+    "are short although the catalog has more",
+    "hold a score that is not a number",
+    "do not start with the backbone's first item",
+)
+
+
+def count_faults(requests: Requests, pool: Pool, lists: Lists, trie: Trie, lock_first: bool) -> np.ndarray:
+    """How many lists have each of `FAULTS`."""
+    items, seen, recommendable = lists.items, requests.seen, trie.recommendable
+    listed, ordered = items != PAD, np.sort(items, axis=1)
+    is_seen = np.isin(np.arange(len(items))[:, None] << 32 | np.maximum(items, 0), seen.owners << 32 | seen.values)
+    available = len(trie.leaf_items) - seen.where(recommendable[seen.values]).lengths
+    beam = np.where((pool.items != PAD) & (pool.source == Source.BEAM), pool.log_prob, -np.inf)
+    faulty = (
+        ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != PAD)).any(axis=1),
+        (listed & (is_seen | ~recommendable[items])).any(axis=1),
+        listed.sum(axis=1) < np.minimum(available, items.shape[1]),
+        ~np.isfinite([lists.score, lists.log_prob, lists.cooccurrence]).all(axis=(0, 2)),
+        lock_first
+        & listed[:, 0]
+        & ((lists.source[:, 0] == Source.COOCCURRENCE) | (lists.log_prob[:, 0] < beam.max(axis=1))),
+    )
+    return np.count_nonzero(faulty, axis=1)

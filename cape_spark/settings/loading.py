@@ -1,0 +1,108 @@
+"""Settings from TOML files and `section.key=value` overrides."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from cape_spark.errors import InputError
+from cape_spark.settings import Settings
+from cape_spark.settings.section import Location, Section
+
+SECTIONS: dict[str, type[Section]] = {
+    name: (get_args(field.annotation) or (field.annotation,))[0]
+    for name, field in Settings.model_fields.items()
+    if name != "spark"
+}
+_HINTS = {
+    f"{name}.{key}": hint
+    for name, section in SECTIONS.items()
+    for key, hint in get_type_hints(section, include_extras=True).items()
+    if key in section.model_fields
+}
+_OPEN_TABLES = ("spark.", "interactions.options.")  # their keys are Spark's, and may hold dots
+
+
+def load_settings(*files: str | Path, overrides: Iterable[str] = ()) -> Settings:
+    """Later files win, and overrides win over all."""
+    layers = [(_read(Path(file)), Path(file).absolute().parent) for file in files]
+    layers.append((dict(map(_parse_override, overrides)), Path.cwd()))
+    entries = {key: (value, base) for layer, base in layers for key, value in layer.items()}
+    names_a_table = entries.get("interactions.format", [None])[0] == "table"
+    nested: dict[str, Any] = {}
+    for key, (value, base) in entries.items():
+        if table := next(filter(key.startswith, _OPEN_TABLES), None):
+            *parents, name = *table.split(".")[:-1], key.removeprefix(table)
+        else:
+            _check_known(key, value)
+            *parents, name = key.split(".")
+            is_location = _HINTS[key] in (Location, Location | None)
+            if is_location and isinstance(value, str) and not (names_a_table and key == "interactions.path"):
+                value = _resolve(value, base, may_be_hub_name=key == "backbone.path")
+        target = nested
+        for parent in parents:
+            target = target.setdefault(parent, {})
+        target[name] = value
+    try:
+        return Settings.model_validate({"interactions": {}, **nested})
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return dict(_flatten(tomllib.loads(file.read_text("utf-8-sig"))))
+    except OSError as error:
+        raise InputError(f"Cannot read the settings in {file}: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"{file} is not TOML in UTF-8: {error}.") from None
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    """A value stays text, which its setting converts, unless it is a TOML list or a quoted string."""
+    key, has_value, text = override.partition("=")
+    if not has_value:
+        raise InputError(f"--set takes section.key=value, and {key!r} has no value.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text
+    return key.strip(), value if isinstance(value, list | str) else text
+
+
+def _check_known(key: str, value: Any) -> None:
+    if key not in _HINTS:
+        same_name = [known for known in _HINTS if known.partition(".")[2] == key.rpartition(".")[2]]
+        nearest = get_close_matches(key.lower(), same_name or _HINTS, n=1, cutoff=0)[0]
+        raise InputError(f"There is no setting {key}. Did you mean {nearest}?")
+    if isinstance(value, bool) and _HINTS[key] not in (bool, bool | None):
+        raise InputError(f"{key} cannot be true or false.")
+
+
+def _resolve(location: str, base: Path, may_be_hub_name: bool) -> str:
+    if not location or re.match(r"\w+:/", location):
+        return location
+    looks_like_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", location) and not (base / location).parent.exists()
+    if may_be_hub_name and looks_like_hub_name:
+        return location
+    return str((base / Path(location).expanduser()).resolve())
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = ".".join(map(str, error["loc"][:2]))
+    if error["type"] == "missing":
+        return f"The setting {key} is missing."
+    return f"{key}: {error['msg'].removeprefix('Value error, ')}."

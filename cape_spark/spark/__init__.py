@@ -1,0 +1,1 @@
+"""The session, tasks, devices and errors: all access to the JVM."""

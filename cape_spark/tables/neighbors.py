@@ -1,0 +1,34 @@
+"""The co-occurrence tables in the log's own item ids, for other systems."""
+
+from typing import Literal
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from cape_spark.errors import InputError
+from cape_spark.ranking.tables import HEAD, ITEMS, SEQUENCE, TAIL, USER
+from cape_spark.runs.output import Output
+from cape_spark.spark.session import path_for
+
+
+def neighbors(spark: SparkSession, path: str, table: Literal["user", "sequence"] = "user") -> DataFrame:
+    """`item_id`, `neighbor_id`, `count` and `is_tail` (the neighbour's), from an output folder's newest tables."""
+    name = {"user": USER, "sequence": SEQUENCE}.get(table)
+    if name is None:
+        raise InputError(f'The table is "user" or "sequence", not {table!r}.')
+    run = Output(path_for(spark, str(path))).published_run(name)
+    if run is None:
+        raise InputError(f"There are no tables under {path}. Run `cape build-tables` first.")
+    rows, items = (spark.read.parquet((run.folder / folder).spark_uri) for folder in (name, ITEMS))
+    sides = [side for side in (HEAD, TAIL) if f"{side}counts" in rows.columns]
+    lists = [
+        F.concat(*(side + field for side in sides)).alias(alias)
+        for field, alias in (("neighbors", "neighbor"), ("counts", "count"))
+    ]
+    entries = (
+        rows.join(items, "index")
+        .select("item_id", *lists)
+        .select("item_id", F.inline(F.arrays_zip("neighbor", "count")))
+    )
+    named = items.select(F.col("index").alias("neighbor"), F.col("item_id").alias("neighbor_id"), "is_tail")
+    return entries.join(named, "neighbor").select("item_id", "neighbor_id", "count", "is_tail")
