@@ -66,3 +66,16 @@ class Ragged(NamedTuple):
     def where(self, keep: np.ndarray) -> "Ragged":
         """The same rows, with only the values that `keep` marks."""
         return Ragged(offsets_of(keep)[self.offsets], self.values[keep])
+
+    def within(self, others: "Ragged") -> np.ndarray:
+        """Marks the values that the same row of `others`, whose rows are ascending, holds too."""
+        known = np.append(others.owners << 32 | others.values, np.iinfo(np.int64).max)
+        keys = self.owners << 32 | self.values
+        return known[np.searchsorted(known, keys)] == keys
+
+    def padded(self) -> np.ndarray:
+        """int32 [rows, the longest row or 1], with `PAD` on the right."""
+        used = np.arange(self.lengths.max(initial=1)) < self.lengths[:, None]
+        padded = np.full(used.shape, PAD, np.int32)
+        padded[used] = self.values
+        return padded

@@ -27,7 +27,7 @@ JOBS = {
     "audit": "Measure what truncation costs, and advise an N.",
     "train": "Make semantic IDs and a TIGER backbone from the log.",
 }
-_NEED_A_BACKBONE = ("refresh", "recommend", "evaluate")
+_MAKE_LISTS = ("refresh", "recommend", "evaluate")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -60,8 +60,8 @@ def _add_job(name: str, summary: str) -> None:
     @main.command(name, help=summary)
     @with_settings
     def job(settings: "Settings") -> None:
-        if name in _NEED_A_BACKBONE:
-            settings.require_backbone()
+        if name in _MAKE_LISTS:
+            settings.check_for_lists()
         with _spark(settings) as spark:
             getattr(cape_spark, name.replace("-", "_"))(spark, settings)
 

@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 from fractions import Fraction
-from itertools import permutations
+from itertools import combinations, permutations
 
 import numpy as np
 
 from cape_spark.arrays import PAD, Ragged
 from cape_spark.log.histories import Requests
-from cape_spark.ranking.tables import Table, Tables
+from cape_spark.ranking.tables import BACKWARD, FORWARD, HEAD, SEQUENCE, TAIL, USER, Table, Tables
 
 
 def id_order(value):
@@ -59,6 +59,23 @@ def count_windows(sequences, window=10):
     return rows
 
 
+def count_forward(sequences, times, window=10):
+    rows = defaultdict(Counter)
+    for sequence, moments in zip(sequences, times, strict=True):
+        for first, second in combinations(range(len(sequence)), 2):
+            if second - first <= window and moments[first] < moments[second] and sequence[first] != sequence[second]:
+                rows[sequence[first]][sequence[second]] += round(16 / (second - first) ** 0.5)
+    return rows
+
+
+def transposed(rows):
+    columns = defaultdict(Counter)
+    for row, counts in rows.items():
+        for column, count in counts.items():
+            columns[column][row] = count
+    return columns
+
+
 def truncate(rows, item_count, columns, top_n):
     """Rows of counts by index, cut to the `top_n` best of `columns`."""
     whole = [
@@ -72,18 +89,24 @@ def truncate(rows, item_count, columns, top_n):
     return Table(neighbors.offsets, neighbors.values, counts.values, dropped, total)
 
 
-def build_tables(sequences, top_n=100, window=10, tail_share=0.8, visits=None):
+def build_tables(sequences, top_n=100, window=10, tail_share=0.8, visits=None, timing=False, times=None):
     """Item ids by index, and the tables with head neighbours, from each user's item ids in order."""
     item_ids = order_items(sequences)
     index = {item: place for place, item in enumerate(item_ids)}
     sequences = [[index[item] for item in sequence] for sequence in sequences]
     visits = sequences if visits is None else [[index[item] for item in visit] for visit in visits]
     size, head = len(item_ids), head_size(len(item_ids), tail_share)
-    users, windows = count_users(sequences), count_windows(visits, window)
-    tail_tables = [truncate(rows, size, range(head, size), top_n) for rows in (users, windows)]
-    head_tables = [truncate(rows, size, range(head), top_n) for rows in (users, windows)]
+    counted = {USER: count_users(sequences), SEQUENCE: count_windows(visits, window)}
+    if timing:
+        counted[FORWARD] = count_forward(visits, times or [range(len(visit)) for visit in visits], window)
+        counted[BACKWARD] = transposed(counted[FORWARD])
+    sides = {
+        side + name: truncate(rows, size, columns, top_n)
+        for side, columns in {TAIL: range(head, size), HEAD: range(head)}.items()
+        for name, rows in counted.items()
+    }
     events = np.bincount([item for sequence in sequences for item in sequence], minlength=size)
-    return item_ids, Tables(head, events, *tail_tables, *head_tables)
+    return item_ids, Tables(head, events, sides)
 
 
 def make_requests(sequences, exclude_seen, history=10):

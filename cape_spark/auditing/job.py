@@ -21,9 +21,9 @@ from cape_spark.log.ids import sample_draws
 from cape_spark.log.sampling import sample_users
 from cape_spark.log.shards import Role, Shard
 from cape_spark.log.splits import Split, choose_split
-from cape_spark.ranking.tables import map_tables
+from cape_spark.ranking.tables import map_tables, table_names
 from cape_spark.runs.job import Job, run_job
-from cape_spark.runs.model import make_chunks, prepare_model
+from cape_spark.runs.model import check_model, make_chunks, prepare_model
 from cape_spark.runs.overlap import check_overlap
 from cape_spark.runs.record import Run
 from cape_spark.settings import Settings
@@ -31,7 +31,7 @@ from cape_spark.settings.lists import RecommendSettings
 from cape_spark.spark.tasks import run_tasks, task_slots
 from cape_spark.storage.parquet import write_part
 from cape_spark.storage.paths import StorePath
-from cape_spark.tables.build import TABLES, TableCounts, count_tables
+from cape_spark.tables.build import TableCounts, count_tables
 from cape_spark.tables.job import index_items
 from cape_spark.tables.packing import Corpus
 
@@ -54,11 +54,13 @@ def _audit(job: Job) -> None:
     settings, record = job.settings, job.record
     with job.timed("audit"):
         events = job.read_events()
-        split = choose_split(job.spark, events, settings, job.log.format) if settings.backbone else Split()
-        notes = check_overlap(job, events, split) if settings.backbone else []
-        corpus = index_items(job, events, split, job.run.work / "counted")
-        stage = prepare_model(job, events, split, corpus.items_folder) if settings.backbone else None
-        findings = _measure(job, corpus, stage)
+        split = choose_split(job.spark, events, settings, job.log) if settings.backbone else Split()
+        notes = check_overlap(job, events, split)
+        corpus = index_items(job, events, split.counted_for(Role.TEST), job.run.work / "counted")
+        stage = prepare_model(job, corpus.items_folder)[0] if settings.backbone else None
+        if stage:
+            check_model(job, events, split, stage)
+        findings = _measure(job, corpus, split, stage)
 
     metric, users = GAIN_KEPT if stage else EXPANSION_RECALL, events.counts.users
     sampled = min(settings.audit.users, users)
@@ -70,7 +72,7 @@ def _audit(job: Job) -> None:
     facts = {
         "Run": record.run_id,
         "Log": settings.interactions.path,
-        "Split": split.name,
+        "Split": split.describe(),
         "Users": f"{sampled:,} of {users:,}",
     }
     job.write_file("report.html", render_audit(findings, metric, advice, facts, notes))
@@ -81,11 +83,11 @@ def _audit(job: Job) -> None:
         record.summary.append(f"tables.top_n is now {settings.tables.top_n}, which keeps {now:.1%} of {GOALS[metric]}.")
 
 
-def _measure(job: Job, corpus: Corpus, stage: ModelStage | None) -> list[Finding]:
+def _measure(job: Job, corpus: Corpus, split: Split, stage: ModelStage | None) -> list[Finding]:
     spark, settings, items, work = job.spark, job.settings, corpus.items, job.run.work
     sizes = sorted({*settings.audit.top_n, *([] if settings.audit.floor is None else [settings.tables.top_n])})
     cuts = [Cut(policy, top_n) for policy in (TAIL_FIRST, PLAIN) for top_n in sizes]
-    chunks, shares = _sample_requests(job, corpus, stage)
+    chunks, shares = _sample_requests(job, corpus, split, stage)
     auditor, numbers = Auditor(corpus, stage, _as_cape(settings.recommend), chunks, work / "audit"), range(len(chunks))
     run = stage.run if stage else run_tasks
     if stage:
@@ -93,9 +95,14 @@ def _measure(job: Job, corpus: Corpus, stage: ModelStage | None) -> list[Finding
 
     sample = sample_rows(items.items, items.head_size, items.events, settings.audit.seed)
     rows = np.unique(np.concatenate([sample.rows, *map(auditor.history_items, numbers)]))
-    widest = replace(corpus, settings=corpus.settings.model_copy(update={"top_n": sizes[-1], "head_neighbors": True}))
+    widest = replace(
+        corpus,
+        settings=corpus.settings.model_copy(update={"top_n": sizes[-1], "head_neighbors": True, "timing": False}),
+    )
     count = partial(count_tables, spark, widest, work / "counted", work / "counting", rows)
-    job.run.step("tables", TableCounts, count, [work / "counting", *(work / "counted" / table for table in TABLES)])
+    job.run.step(
+        "tables", TableCounts, count, [work / "counting", *(work / "counted" / table for table in table_names(False))]
+    )
     tables = partial(map_tables, work / "counted", items.head_size, True, job.cache)
     exact_entries = job.run.step("exact", list[float], partial(auditor.count_exactly, spark, rows, sample))
 
@@ -116,13 +123,15 @@ def _as_cape(settings: RecommendSettings) -> RecommendSettings:
     return settings.model_copy(update={"ranker": "cape", "weight": weight, "cooccurrence_for": "tail"})
 
 
-def _sample_requests(job: Job, corpus: Corpus, stage: ModelStage | None) -> tuple[list[StorePath], tuple[float, float]]:
-    """The chunks, and the shares that were sampled of the requests with head targets and of the others."""
+def _sample_requests(
+    job: Job, corpus: Corpus, split: Split, stage: ModelStage | None
+) -> tuple[list[StorePath], tuple[float, float]]:
+    """The chunks, and the shares that were sampled of the head's targets and of the others."""
     audit, head_size = job.settings.audit, corpus.items.head_size
     share = sample_users(job.spark, corpus.events, audit.users, audit.seed).share
     if stage:
-        plan = RequestPlan(stage.lookup, stage.recommend, corpus.split, Role.TEST)
-        shares, expected = _favouring_the_tail(job, corpus, stage, share)
+        plan = RequestPlan(stage.lookup, stage.recommend, split, Role.TEST)
+        shares, expected = _favouring_the_tail(job, corpus, split, stage, share)
         size = stage.chunk_size(job.spark, expected)
     else:
         plan = RequestPlan(partial(map_item_lookup, corpus.items_folder, job.cache), job.settings.recommend, Split())
@@ -140,12 +149,14 @@ def _sample_requests(job: Job, corpus: Corpus, stage: ModelStage | None) -> tupl
     return chunks, shares
 
 
-def _favouring_the_tail(job: Job, corpus: Corpus, stage: ModelStage, share: float) -> tuple[tuple[float, float], int]:
-    """Shares of the head's and the tail's requests that together make `share` of all, and how many that is."""
+def _favouring_the_tail(
+    job: Job, corpus: Corpus, split: Split, stage: ModelStage, share: float
+) -> tuple[tuple[float, float], int]:
+    """Shares of the head's and the tail's targets that together make `share` of all, and how many that is."""
 
     def count_targets(file: StorePath) -> tuple[int, int]:
         shard = Shard.read(file)
-        targets = stage.lookup().find(shard.item_ids)[shard.items[corpus.split.events(shard, Role.TEST)]]
+        targets = stage.lookup().find(shard.item_ids)[shard.items[split.events(shard, Role.TEST)]]
         return int(share_of(targets, corpus.items.head_size, (1, 0)).sum()), len(targets)
 
     head, total = np.sum(run_tasks(job.spark, "Counting targets", count_targets, corpus.events.shards), axis=0).tolist()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cape_spark.auditing.cuts import Cut, cut_table, row_sums
-from cape_spark.ranking.tables import Tables
+from cape_spark.ranking.tables import SEQUENCE, USER, Tables
 
 BANDS = ("top_percent", "rest_of_head", "tail")
 """Items by popularity: the first 1%, the head's others, and the tail."""
@@ -62,11 +62,9 @@ def sample_rows(item_count: int, head_size: int, events: int, seed: int) -> RowS
 
 def measure_sizes(tables: Tables, sample: RowSample, cuts: Sequence[Cut]) -> Iterator[Finding]:
     """Mass is that of the tail columns, which are all that CAPE reads."""
-    assert tables.user_head
-    assert tables.sequence_head
     bands = band_of(sample.rows, len(tables.events), tables.head_size)
     groups = {"": sample.weights} | {f"/{name}": sample.weights * (bands == band) for band, name in enumerate(BANDS)}
-    sides = {"user": (tables.user, tables.user_head), "sequence": (tables.sequence, tables.sequence_head)}
+    sides = {"user": tables.both(USER), "sequence": tables.both(SEQUENCE)}
     for cut in cuts:
         for name, (tail, head) in sides.items():
             kept, entries = cut_table(tail, head, sample.rows, cut)

@@ -20,14 +20,16 @@ from cape_spark.auditing.losses import Exact, Moments, Sampled, measure_losses
 from cape_spark.auditing.sizes import RowSample
 from cape_spark.backbone.stage import ModelStage
 from cape_spark.log.chunks import Chunk
+from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.pool import Pool
-from cape_spark.ranking.tables import Tables
+from cape_spark.ranking.pooling import Recipe, make_pools
+from cape_spark.ranking.tables import SEQUENCE, USER, Tables
 from cape_spark.settings.lists import RecommendSettings
 from cape_spark.spark.tasks import Batches, Parcel, each, exchange, numbers, task_slots
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.paths import StorePath
 from cape_spark.tables.blocks import StoredSpans, plan_blocks
-from cape_spark.tables.build import TABLES, to_sparse
+from cape_spark.tables.build import to_sparse
 from cape_spark.tables.kernel import UNCUT, count_rows
 from cape_spark.tables.packing import Corpus, pack_spans
 from cape_spark.tables.spans import Product, Selection
@@ -43,8 +45,11 @@ class Auditor:
 
     def search(self, number: int) -> None:
         assert self.stage
-        (beam,) = self.stage.engine().pools(Chunk.read(self.chunks[number]).requests)
-        write_bundle(self.work / f"beam-{number}", vars(beam))
+        requests, catalog = Chunk.read(self.chunks[number]).requests, self.stage.catalog()
+        # The tables are counted later, for these very beams. A beam alone reads none.
+        inputs = Inputs(Tables(0, np.empty(0), {}), catalog.eligible, self.settings, catalog.trie)
+        (beam,) = make_pools(inputs, requests, [Recipe()], self.stage.search(requests, 0))
+        write_bundle(self.work / f"beam-{number}", beam._asdict())
 
     def history_items(self, number: int) -> np.ndarray:
         history = Chunk.read(self.chunks[number]).requests.history
@@ -54,7 +59,8 @@ class Auditor:
         """Saves each chunk's `Exact`, and returns the entries of the untruncated U and W."""
         size, head_size = self.corpus.items.items, self.corpus.items.head_size
         products = {
-            table: (Product(table, Selection(head_size, size), Selection(0, size, rows)), UNCUT) for table in TABLES
+            table: (Product(table, Selection(head_size, size), Selection(0, size, rows)), UNCUT)
+            for table in (USER, SEQUENCE)
         }
         packed = pack_spans(spark, self.corpus, products, self.work / "spans")
         slots = task_slots(spark)
@@ -62,7 +68,7 @@ class Auditor:
 
         def send(batches: Batches) -> Iterator[Parcel | list[float]]:
             for start, stop in each(batches, blocks):
-                user, sequence = (_columns(packed.stored[table], start, stop, rows) for table in TABLES)
+                user, sequence = (_columns(packed.stored[table], start, stop, rows) for table in (USER, SEQUENCE))
                 yield [
                     sample.weights @ np.diff(table.offsets)[np.searchsorted(rows, sample.rows)]
                     for table in (user, sequence)
@@ -75,11 +81,11 @@ class Auditor:
     def measure(
         self, tables: Callable[[], Tables], cuts: Sequence[Cut], shares: tuple[float, float], number: int
     ) -> Moments:
-        """`shares` are the sampled shares of the requests with head targets and with tail targets."""
+        """`shares` are the sampled shares of the head's targets and of the tail's."""
         chunk = Chunk.read(self.chunks[number])
         beam, saved = self._beam(number, chunk), self.work / f"exact-{number}"
         exact = Exact(**read_bundle(saved)) if saved.exists() else self._no_offers(beam)
-        weights = 1 / share_of(chunk.targets, self.corpus.items.head_size, shares)
+        weights = 1 / share_of(chunk.targets.items, self.corpus.items.head_size, shares)
         trial = Sampled(chunk.requests, chunk.users, chunk.targets, weights, beam, exact)
         log_probs = partial(self.stage.engine().log_probs, chunk.requests) if self.stage else None
         return measure_losses(trial, tables(), self._recommendable(), self.settings, cuts, log_probs)
@@ -90,7 +96,7 @@ class Auditor:
         return Pool(*(np.empty((len(chunk.requests), 0), dtype) for dtype in (np.int32, np.float32, np.int8)))
 
     def _recommendable(self) -> np.ndarray:
-        return self.stage.catalog().trie.recommendable if self.stage else np.broadcast_to(True, self.corpus.items.items)
+        return self.stage.catalog().recommendable if self.stage else np.broadcast_to(True, self.corpus.items.items)
 
     def _offer(self, number: int, user: ColumnBlock, sequence: ColumnBlock, rows: np.ndarray) -> Parcel:
         """One block's entries for the chunk's beams, and its own best additions."""

@@ -1,6 +1,6 @@
 """Requests in batches of like length, in which equal histories share one prompt."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,22 +21,21 @@ class Batch(NamedTuple):
     """Each of those requests' prompt."""
 
 
-def run_batches(histories: np.ndarray, rows: np.ndarray, size: int, run: Callable[[Batch], Result]) -> list[Result]:
+def run_batches(histories: np.ndarray, rows: np.ndarray, size: int, run: Callable[[Batch], Result]) -> Iterator[Result]:
     """Run these rows, at most `size` distinct histories at a time, and half as many each time that memory runs out."""
     if not len(rows):
-        return []
+        return
     rows = rows[np.lexsort([*histories[rows].T, (histories[rows] == PAD).sum(axis=1)])]
     histories = histories[rows]
     firsts = np.append(True, (histories[1:] != histories[:-1]).any(axis=1))
     distinct, owners = histories[firsts], np.cumsum(firsts) - 1
 
-    results, done = [], 0
+    done = 0
     while done < len(distinct):
         start, end = np.searchsorted(owners, [done, done + size])
         batch = Batch(distinct[done : done + size], rows[start:end], owners[start:end] - done)
         try:
-            results.append(run(batch))
-            done += len(batch.histories)
+            result = run(batch)
         except torch.OutOfMemoryError as error:
             if len(batch.histories) == 1:
                 raise InputError(
@@ -44,4 +43,6 @@ def run_batches(histories: np.ndarray, rows: np.ndarray, size: int, run: Callabl
                     "set a 16-bit backbone.dtype, or run fewer tasks on each GPU."
                 ) from error
             size = len(batch.histories) // 2
-    return results
+        else:
+            done += len(batch.histories)
+            yield result

@@ -22,23 +22,19 @@ def check_pairing(spark: SparkSession, events: Events, split: Split, stage: Mode
     settings = stage.recommend.model_copy(update={"exclude_seen": False})
 
     def compare(task: int) -> np.ndarray:
-        shard, recommendable = Shard.read(events.shards[0]), stage.catalog().trie.recommendable
+        shard, recommendable = Shard.read(events.shards[0]), stage.catalog().recommendable
         shard = shard._replace(counted=split.events(shard, Role.TRAIN))
         chunks, _ = RequestPlan(stage.lookup, settings, Split("last-two"), Role.TEST).chunks(shard, len(shard.user_ids))
         if (chunk := next(chunks, None)) is None:
             return np.empty(0)
+        targets = chunk.targets.items
         # Any model favours an item that the prompt holds, and one popular target must not decide for all.
-        usable = (
-            (chunk.targets != PAD)
-            & recommendable[chunk.targets]
-            & (chunk.requests.history != chunk.targets[:, None]).all(axis=1)
-        )
-        distinct = np.unique(np.where(usable, chunk.targets, PAD), return_index=True)[1]
+        usable = (targets != PAD) & recommendable[targets] & (chunk.requests.history != targets[:, None]).all(axis=1)
+        distinct = np.unique(np.where(usable, targets, PAD), return_index=True)[1]
         rows = np.sort(distinct[usable[distinct]])[:_REQUESTS][task::tasks]
         rivals = np.random.default_rng(task).choice(np.flatnonzero(recommendable), (len(rows), _RIVALS))
-        scores = stage.engine().log_probs(
-            chunk.requests.take(rows), np.column_stack([chunk.targets[rows], rivals]).astype(np.int32)
-        )
+        items = np.column_stack([targets[rows], rivals]).astype(np.int32)
+        scores = stage.engine().log_probs(chunk.requests.take(rows), items)
         scores = scores[np.isfinite(scores[:, 0])]
         return (1 + np.sign(scores[:, :1] - scores[:, 1:]).mean(axis=1)) / 2
 

@@ -1,14 +1,15 @@
 """The model stage: what a task needs to turn requests into scored pools, loaded once in each Python worker."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pyspark.sql import SparkSession
 
 from cape_spark.backbone.pinning import PinnedCheckpoint
-from cape_spark.catalog.catalog import Catalog, map_catalog
+from cape_spark.catalog.catalog import Catalog
+from cape_spark.log.histories import Requests
 from cape_spark.log.ids import IdLookup
 from cape_spark.settings.lists import RecommendSettings
 from cape_spark.settings.model import BackboneSettings
@@ -18,7 +19,7 @@ from cape_spark.storage.cache import Cache
 from cape_spark.storage.paths import StorePath
 
 if TYPE_CHECKING:
-    from cape_spark.backbone.engine import Engine
+    from cape_spark.backbone.engine import Beams, Engine
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -31,38 +32,48 @@ _CPU_REQUESTS, _GPU_REQUESTS = (256, 5_000), (8_000, 50_000)  # from what repays
 class ModelStage:
     """Made on the driver and handed to tasks, which call `engine` and `catalog`."""
 
-    backbone: BackboneSettings
+    backbone: BackboneSettings | None
+    """Without one the stage has only its catalog, and never loads torch."""
     recommend: RecommendSettings
-    weights: PinnedCheckpoint
+    weights: PinnedCheckpoint | None
     catalog_file: StorePath
     cache: Cache
 
+    @property
+    def device(self) -> str:
+        return self.backbone.device if self.backbone else "cpu"
+
     def catalog(self) -> Catalog:
-        return map_catalog(self.catalog_file, self.cache)
+        return Catalog.map(self.catalog_file, self.cache)
 
     def lookup(self) -> IdLookup:
         return self.catalog().lookup
 
     def engine(self) -> "Engine":
-        engines = _engines(self)
+        trie, engines = self.catalog().trie, _engines(self)
+        assert self.backbone and self.weights and trie  # noqa: PT018
         if (device := task_device(self.backbone.device)) not in engines:
             # Imported here, so that the driver and the table stages never pay for torch.
             from cape_spark.backbone.engine import Engine
             from cape_spark.backbone.load import load_backbone
 
             backbone = load_backbone(self.backbone, self.weights.folder(), device)
-            engines[device] = Engine(backbone, self.catalog().trie, self.recommend)
+            engines[device] = Engine(backbone, trie, self.recommend)
         return engines[device]
+
+    def search(self, requests: Requests, added: int, *how: Any) -> Iterable["Beams"]:
+        """`Engine.search`, or no beams without a backbone."""
+        return self.engine().search(requests, added, *how) if self.backbone else ()
 
     def run(
         self, spark: SparkSession, title: str, work: Callable[[Input], Result], inputs: Sequence[Input]
     ) -> list[Result]:
         """`run_tasks`, for tasks that use the engine."""
-        return run_tasks(spark, title, work, inputs, local_gpus(spark, self.backbone.device))
+        return run_tasks(spark, title, work, inputs, local_gpus(spark, self.device))
 
     def chunk_size(self, spark: SparkSession, requests: int) -> int:
-        gpus = local_gpus(spark, self.backbone.device)
-        fewest, most = _GPU_REQUESTS if gpus or self.backbone.device.startswith("cuda") else _CPU_REQUESTS
+        gpus = local_gpus(spark, self.device)
+        fewest, most = _GPU_REQUESTS if gpus or self.device.startswith("cuda") else _CPU_REQUESTS
         even = -(-requests // (_TASKS_PER_SLOT * (gpus or task_slots(spark))))
         return self.recommend.users_per_task or min(max(even, fewest), most)
 

@@ -1,9 +1,10 @@
-"""The catalog: the tables' items, then those that only the semantic-ID file knows, with their trie.
+"""The catalog: the tables' items, then those that only the semantic-ID file knows, and which of them may be listed.
 
-One task builds it, and every worker maps it. The trie has one more item than there are ids, with no semantic ID, which
-stands for any item that neither knows.
+One task builds it, and every worker maps it. Its arrays have one more item than there are ids, which is never eligible
+and stands for any item that neither knows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,15 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from cape_spark.arrays import Ragged
-from cape_spark.backbone.checkpoint import load_tokenizer, token_ids
-from cape_spark.backbone.pinning import PinnedCheckpoint
-from cape_spark.backbone.prompts import Template
 from cape_spark.catalog.items import read_items
-from cape_spark.catalog.semantic_ids import read_ids, read_semantic_ids
+from cape_spark.catalog.semantic_ids import read_ids
 from cape_spark.catalog.trie import Trie, build_trie
 from cape_spark.errors import InputError
 from cape_spark.log.ids import MISSING, IdLookup, as_type, sort_order
-from cape_spark.settings.model import BackboneSettings
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.cache import Cache
 from cape_spark.storage.paths import StorePath
@@ -27,7 +24,25 @@ from cape_spark.storage.paths import StorePath
 
 class Catalog(NamedTuple):
     lookup: IdLookup
-    trie: Trie
+    eligible: np.ndarray
+    trie: Trie | None
+    """None without a backbone."""
+
+    @property
+    def recommendable(self) -> np.ndarray:
+        """Marks the eligible items that the backbone, if there is one, can score."""
+        return self.trie.recommendable if self.trie else self.eligible
+
+    def write(self, file: StorePath) -> None:
+        write_bundle(
+            file, self.lookup._asdict() | {"eligible": self.eligible} | (self.trie._asdict() if self.trie else {})
+        )
+
+    @staticmethod
+    def map(file: StorePath, cache: Cache) -> "Catalog":
+        arrays = read_bundle(cache.local(file))
+        lookup, eligible = IdLookup(*map(arrays.pop, IdLookup._fields)), arrays.pop("eligible")
+        return Catalog(lookup, eligible, Trie(**arrays) if arrays else None)
 
 
 @dataclass(frozen=True)
@@ -41,54 +56,49 @@ class CatalogCounts:
     unknown_eligible_items: int
 
 
-@dataclass(frozen=True)
-class CatalogSources:
-    items: StorePath
-    semantic_ids: StorePath
-    eligible: StorePath | None
-    backbone: BackboneSettings
-    weights: PinnedCheckpoint
-    min_id_match: float
-
-    def build(self, file: StorePath) -> CatalogCounts:
-        logged = read_items(self.items, "item_id")
-        named, token_names = read_semantic_ids(self.semantic_ids)
-        typed = as_type(named, logged.type)
-        indexes = IdLookup.of(logged).find(typed)
-        matched = int(np.count_nonzero(indexes != MISSING))
-        if matched < self.min_id_match * min(len(logged), len(named)):
-            raise InputError(
-                f"Only {matched:,} of the log's {len(logged):,} items are among the {len(named):,} in "
-                f"backbone.semantic_ids. The log has ids like {logged[:3].to_pylist()}, and the file like "
-                f"{named[:3].to_pylist()}. If that is as it should be, lower checks.min_id_match."
-            )
-        new = np.flatnonzero((indexes == MISSING) & typed.is_valid().to_numpy(zero_copy_only=False))
-        new = new[sort_order(typed.take(new))]
-        indexes[new] = len(logged) + np.arange(len(new))
-        lookup = IdLookup.of(pa.concat_arrays([logged, typed.take(new)]))
-
-        tokenizer = load_tokenizer(self.weights.folder())
-        tokens = token_ids(tokenizer, token_names)
-        rows = np.full(len(lookup.ids) + 1, tokens.row_count)  # an empty row, added next
-        rows[indexes[indexes != MISSING]] = np.flatnonzero(indexes != MISSING)
-        tokens = Ragged(np.append(tokens.offsets, tokens.offsets[-1]), tokens.values).take(rows)
-
-        allowed = lookup.find(read_ids(self.eligible, "item_id")) if self.eligible else np.arange(len(lookup.ids))
-        eligible = np.zeros(len(rows), bool)
-        eligible[allowed[allowed != MISSING]] = True
-        trie = build_trie(tokens, eligible)
-        Template.fit(self.backbone, tokenizer, trie)  # refuses a bad prompt before any worker loads the model
-        write_bundle(file, lookup._asdict() | trie._asdict())
-        return CatalogCounts(
-            items=len(lookup.ids),
-            recommendable_items=int(trie.recommendable.sum()),
-            items_without_semantic_id=int(np.count_nonzero(tokens.lengths[:-1] == 0)),
-            items_without_events=len(new),
-            semantic_ids_of_another_type=typed.null_count,
-            unknown_eligible_items=int(np.count_nonzero(allowed == MISSING)),
+def build_catalog(
+    items: StorePath,
+    eligible_table: StorePath | None,
+    read_tokens: Callable[[], tuple[pa.Array, Ragged]] | None,
+    min_id_match: float,
+) -> tuple[Catalog, CatalogCounts]:
+    """`read_tokens` gives the ids of the items that have a semantic ID, and its tokens for each."""
+    logged = read_items(items, "item_id")
+    named, tokens = read_tokens() if read_tokens else (logged[:0], Ragged.from_lists([]))
+    typed = as_type(named, logged.type)
+    indexes, new = append_unknown(logged, typed)
+    if (matched := len(typed) - typed.null_count - len(new)) < min_id_match * min(len(logged), len(named)):
+        raise InputError(
+            f"Only {matched:,} of the log's {len(logged):,} items are among the {len(named):,} in "
+            f"backbone.semantic_ids. The log has ids like {logged[:3].to_pylist()}, and the file like "
+            f"{named[:3].to_pylist()}. If that is as it should be, lower checks.min_id_match."
         )
+    lookup = IdLookup.of(pa.concat_arrays([logged, typed.take(new)]))
+
+    rows = np.full(len(lookup.ids) + 1, tokens.row_count)  # an empty row, added next
+    rows[indexes[indexes != MISSING]] = np.flatnonzero(indexes != MISSING)
+    tokens = Ragged(np.append(tokens.offsets, tokens.offsets[-1]), tokens.values).take(rows)
+
+    allowed = lookup.find(read_ids(eligible_table, "item_id")) if eligible_table else np.arange(len(lookup.ids))
+    eligible = np.zeros(len(rows), bool)
+    eligible[allowed[allowed != MISSING]] = True
+    if not eligible.any():
+        raise InputError("No item can be recommended: recommend.eligible names none that is known.")
+    catalog = Catalog(lookup, eligible, build_trie(tokens, eligible) if read_tokens else None)
+    return catalog, CatalogCounts(
+        items=len(lookup.ids),
+        recommendable_items=int(catalog.recommendable.sum()),
+        items_without_semantic_id=int(np.count_nonzero(tokens.lengths[:-1] == 0)) if read_tokens else 0,
+        items_without_events=len(new),
+        semantic_ids_of_another_type=typed.null_count,
+        unknown_eligible_items=int(np.count_nonzero(allowed == MISSING)),
+    )
 
 
-def map_catalog(file: StorePath, cache: Cache) -> Catalog:
-    arrays = read_bundle(cache.local(file))
-    return Catalog(IdLookup(*map(arrays.pop, IdLookup._fields)), Trie(**arrays))
+def append_unknown(known: pa.Array, ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each id's index when those that `known` lacks follow it in id order, and the positions of those in that order."""
+    indexes = IdLookup.of(known).find(ids)
+    new = np.flatnonzero((indexes == MISSING) & ids.is_valid().to_numpy(zero_copy_only=False))
+    new = new[sort_order(ids.take(new))]
+    indexes[new] = len(known) + np.arange(len(new))
+    return indexes, new

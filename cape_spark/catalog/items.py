@@ -5,7 +5,7 @@ alone follows where each range's items of each count begin.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -51,30 +51,45 @@ class ItemCounts:
 
 
 def rank_items(
-    spark: SparkSession, events: Events, split: Split, tail_share: float, folder: StorePath, work: StorePath
+    spark: SparkSession,
+    events: Events,
+    split: Split,
+    tail_share: float,
+    folder: StorePath,
+    work: StorePath,
+    weights: Mapping[str, Callable[[np.ndarray], np.ndarray]],
 ) -> ItemCounts:
-    """Writes the `items` table of the split's training events to `folder`."""
+    """Writes the `items` table of the split's training events to `folder`.
+
+    Each of `weights` is another column: the sum of the whole numbers that it makes of the times of an item's events.
+    """
     shards = events.shards
     boundaries = _id_boundaries(Shard.read(shards[0]).item_ids, len(shards))
 
     def send(batches: Batches) -> Iterator[Parcel]:
         for file in each(batches, shards):
             shard = Shard.read(file)
-            counts = np.bincount(shard.items[split.events(shard, Role.TRAIN)], minlength=len(shard.item_ids))
-            rows = pa.table({"item_id": shard.item_ids, "events": counts}).filter(counts > 0)
+            training = split.events(shard, Role.TRAIN)
+            items, size = shard.items[training], len(shard.item_ids)
+            sums = {name: np.bincount(items, weigh(shard.times[training]), size) for name, weigh in weights.items()}
+            counts = np.bincount(items, minlength=size)
+            rows = pa.table({"item_id": shard.item_ids, "events": counts, **sums}).filter(counts > 0)
             ids = flat(rows["item_id"])
             cuts = [bisect_left(ids, boundary, key=lambda found: order_key(found.as_py())) for boundary in boundaries]
             yield from parcels(rows, [0, *cuts, len(rows)])
 
     def add_up(number: int, rows: pa.Table) -> tuple[int, np.ndarray, np.ndarray]:
         ids, places = encode(rows["item_id"])
-        counts = np.bincount(places, rows["events"].to_numpy()).astype(np.int64)
-        write_bundle(work / f"ids-{number}.arrow", {"ids": ids, "counts": counts})
-        return number, *np.unique(-counts, return_counts=True)
+        sums = {name: np.bincount(places, rows[name].to_numpy()).astype(np.int64) for name in ("events", *weights)}
+        write_bundle(work / f"ids-{number}.arrow", {"ids": ids, **sums})
+        return number, *np.unique(-sums["events"], return_counts=True)
 
     ranges = exchange("Counting items", numbers(spark, len(shards)), send, len(shards), add_up)
     if not ranges:
-        raise InputError(f"The {split.name} split leaves no events to count. Choose another evaluate.split.")
+        raise InputError(
+            f"The split ({split.describe()}) leaves no events to count. Choose another evaluate.split or, if the log "
+            "spans only hours, lower evaluate.refresh_hours."
+        )
     negated = np.unique(np.concatenate([counts for _, counts, _ in ranges]))
     sizes = np.zeros(len(negated), np.int64)
     for _, counts, items in ranges:
@@ -92,15 +107,15 @@ def rank_items(
     def number_items(task: tuple[int, np.ndarray, np.ndarray]) -> None:
         number, negated_counts, firsts = task
         found = read_bundle(work / f"ids-{number}.arrow")
-        groups = group_by(np.searchsorted(negated_counts, -found["counts"]), len(firsts))
+        groups = group_by(np.searchsorted(negated_counts, -found["events"]), len(firsts))
         index = positions_of(firsts, groups.lengths).astype(np.int32)
-        ids, counts = found["ids"].take(groups.values), found["counts"][groups.values]
-        write_part(
-            folder,
-            number,
-            pa.table({"index": index, "item_id": ids, "events": counts, "is_tail": index >= head_size}),
-            use_dictionary=False,
-        )
+        columns = {
+            "index": index,
+            "item_id": found["ids"].take(groups.values),
+            "events": found["events"][groups.values],
+        }
+        columns |= {"is_tail": index >= head_size} | {name: found[name][groups.values] for name in weights}
+        write_part(folder, number, pa.table(columns), use_dictionary=False)
 
     run_tasks(spark, "Numbering items", number_items, first_indexes)
     return ItemCounts(item_count, head_size, (-negated).tolist(), sizes.tolist())

@@ -55,13 +55,6 @@ class Trie(NamedTuple):
         """The items of each of these nodes, ascending."""
         return Ragged(self.leaf_offsets, self.leaf_items).take(leaves - (len(self.first_child) - 1))
 
-    def most_popular(self, count: int) -> np.ndarray:
-        """The lowest recommendable indexes, found without reading the whole catalog."""
-        reach = count
-        while len(found := np.flatnonzero(self.recommendable[:reach])) < count and reach < len(self.recommendable):
-            reach *= 2
-        return found[:count].astype(np.int32)
-
 
 def build_trie(tokens: Ragged, eligible: np.ndarray) -> Trie:
     """Row i of `tokens` holds the token ids of the item with index i, and is empty if it has no semantic ID."""

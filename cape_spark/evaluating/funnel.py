@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cape_spark.arrays import PAD, Ragged
-from cape_spark.evaluating.targets import Targets
+from cape_spark.log.chunks import Targets
 from cape_spark.log.histories import Requests
-from cape_spark.ranking.expansion import expand_by_users
 from cape_spark.ranking.exposure import share
+from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.lists import backbone_items
-from cape_spark.ranking.pool import Pool, Source
-from cape_spark.ranking.tables import Tables
+from cape_spark.ranking.pool import Pool
+from cape_spark.ranking.sources.cooccurrence import by_users
 
 RECOVERY_DEPTH = 50
 # In the paper, 31-54% of the beam's tail targets were listed where ranking was the bottleneck, and 76-98% where not.
@@ -46,22 +46,17 @@ class Ratio(NamedTuple):
     value: float
 
 
-def count_funnel(
-    tables: Tables, recommendable: np.ndarray, requests: Requests, targets: Targets, pool: Pool, k: int
-) -> tuple[Funnel, np.ndarray]:
-    """The funnel of a chunk, and which of its requests' targets are the pruned ones."""
-    items, is_known = targets.items, targets.items != PAD
-    is_tail = ~is_known | (items >= tables.head_size)
-    in_beam = is_tail & is_known & (pool.beam().items == items[:, None]).any(axis=1)
-    listed = in_beam & (backbone_items(pool, k) == items[:, None]).any(axis=1)
-    is_seen = requests.seen.where(requests.seen.values == items[requests.seen.owners]).lengths > 0
-    in_reach = is_known & recommendable[items] & ~is_seen & (pool.source[:, 0] != Source.POPULAR)
+def count_funnel(inputs: Inputs, requests: Requests, targets: Targets, pool: Pool, k: int) -> tuple[Funnel, np.ndarray]:
+    """The funnel of a chunk, and which of its targets are the pruned ones."""
+    owners, items, is_known = targets.owners, targets.items, targets.items != PAD
+    is_tail = ~is_known | (items >= inputs.tables.head_size)
+    in_beam = is_tail & is_known & (pool.beam().items[owners] == items[:, None]).any(axis=1)
+    listed = in_beam & (backbone_items(pool, k)[owners] == items[:, None]).any(axis=1)
+    is_seen = Ragged(np.searchsorted(owners, np.arange(len(requests) + 1)), np.maximum(items, 0)).within(requests.seen)
+    in_reach = is_known & inputs.recommendable[items] & ~is_seen & pool.has_beam[owners]
     pruned = is_tail & in_reach & ~in_beam
-    rows = np.flatnonzero(pruned)
-    no_beam = np.empty((len(rows), 0), np.int32)
-    recovered = (
-        expand_by_users(tables, recommendable, RECOVERY_DEPTH, requests.take(rows), no_beam) == items[rows, None]
-    )
+    best = by_users(inputs, requests, np.empty((len(requests), 0), np.int32), RECOVERY_DEPTH)
+    recovered = pruned & (best[owners] == items[:, None]).any(axis=1)
     marks = (targets.is_repeat, is_tail, is_tail & ~in_beam & ~pruned, in_beam, listed, pruned, recovered)
     return Funnel(len(items), *(int(mark.sum()) for mark in marks)), pruned
 
@@ -80,7 +75,7 @@ class Diagnosis:
     """From level 1."""
     shared_first_codes: tuple[int, int]
 
-    def findings(self) -> Iterator[Ratio]:
+    def ratios(self) -> Iterator[Ratio]:
         funnel = self.funnel
         levels = {f"pruned_at_level_{n}": (count, funnel.pruned) for n, count in enumerate(self.pruned_by_level, 1)}
         ratios = {

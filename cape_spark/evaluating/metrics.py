@@ -1,9 +1,9 @@
 """Hit rate and NDCG with 95% intervals, from sums that add up over chunks of users.
 
-A user's requests are not independent, so variances are those of a ratio of per-user sums.
+A user's targets are not independent, so variances are those of a ratio of per-user sums.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +51,7 @@ def main_measure(top_k: int) -> Measure:
 
 
 def gains_of(ranks: np.ndarray, in_pool: np.ndarray, top_k: int) -> np.ndarray:
-    """Each request's value of each measure, from its `ranks_of`."""
+    """Each target's value of each measure, from its `ranks_of`."""
     rank = np.arange(top_k + 1)[:, None]
     hit = (rank > 0) & (rank <= _cutoffs(top_k))
     by_rank = np.hstack([hit, hit / np.log2(np.maximum(rank, 1) + 1)])
@@ -59,20 +59,20 @@ def gains_of(ranks: np.ndarray, in_pool: np.ndarray, top_k: int) -> np.ndarray:
 
 
 @compiled
-def ranks_of(lists: np.ndarray, targets: np.ndarray, semantic_id: np.ndarray) -> np.ndarray:
-    """[2, requests]: the target's rank, and that of the first item with the target's semantic ID; 0 for a miss."""
-    ranks = np.zeros((2, len(lists)), np.int64)
-    for request, target in enumerate(targets):
-        for place, item in enumerate(lists[request]):
-            if item != PAD and target != PAD and semantic_id[item] == semantic_id[target]:
-                ranks[1, request] = ranks[1, request] or place + 1
+def ranks_of(lists: np.ndarray, owners: np.ndarray, targets: np.ndarray, semantic_id: np.ndarray) -> np.ndarray:
+    """[2, targets]: the rank in its owner's list, and that of the first item with its semantic ID; 0 for a miss."""
+    ranks = np.zeros((2, len(targets)), np.int64)
+    for number, target in enumerate(targets):
+        for place, item in enumerate(lists[owners[number]]):
+            if item != PAD and target != PAD and (item == target or semantic_id[item] == semantic_id[target] != PAD):
+                ranks[1, number] = ranks[1, number] or place + 1
                 if item == target:
-                    ranks[0, request] = place + 1
+                    ranks[0, number] = place + 1
     return ranks
 
 
 class Groups:
-    """A chunk's requests by user and by the segments that their targets are in."""
+    """A chunk's targets by user and by segment. A user's are next to each other."""
 
     def __init__(self, users: np.ndarray, targets: np.ndarray, head_size: int, item_count: int):
         """`item_count` is that of the training events; a target that they lack is in the last decile."""
@@ -84,27 +84,25 @@ class Groups:
         np.add.at(self._sizes, (self._users[:, None], self._segments), 1)
 
     def sizes(self) -> np.ndarray:
-        """[3, segments]: the sums over users of 1, n and n², where n is a user's number of requests in the segment."""
+        """[3, segments]: the sums over users of 1, n and n², where n is a user's number of targets in the segment."""
         return np.array([(self._sizes > 0).sum(axis=0), self._sizes.sum(axis=0), (self._sizes**2).sum(axis=0)])
 
-    def moments(self, rows: np.ndarray, gains: np.ndarray) -> np.ndarray:
-        """[3, segments, measures]: the sums over users of y, y² and y × n, where y is a user's summed gain.
-
-        `gains` is for the requests in `rows`, in which a user's are adjacent. The others gained nothing.
-        """
-        return _moments(self._users[rows], self._segments[rows], self._sizes, gains)
+    def moments(self, gains: np.ndarray) -> np.ndarray:
+        """[3, segments, measures]: the sums over users of y, y² and y × n, where y is a user's summed gain."""
+        rows = np.flatnonzero(gains.any(axis=1))
+        return _moments(self._users[rows], self._segments[rows], self._sizes, gains[rows])
 
 
 @compiled
 def _moments(users: np.ndarray, segments: np.ndarray, sizes: np.ndarray, gains: np.ndarray) -> np.ndarray:
     moments = np.zeros((3, sizes.shape[1], gains.shape[1]))
     sums = np.zeros(moments.shape[1:])
-    for request, user in enumerate(users):
-        if request and user != users[request - 1]:
+    for target, user in enumerate(users):
+        if target and user != users[target - 1]:
             sums[:] = 0.0
-        for segment in segments[request]:
+        for segment in segments[target]:
             for measure in range(gains.shape[1]):
-                gain = gains[request, measure]
+                gain = gains[target, measure]
                 moments[0, segment, measure] += gain
                 moments[1, segment, measure] += gain * (2 * sums[segment, measure] + gain)
                 moments[2, segment, measure] += gain * sizes[user, segment]
@@ -113,9 +111,9 @@ def _moments(users: np.ndarray, segments: np.ndarray, sizes: np.ndarray, gains: 
 
 
 def metric_rows(
-    split: str, method: str, top_k: int, sizes: np.ndarray, own: np.ndarray, paired: np.ndarray | None
+    split: str, method: str, top_k: int, sizes: np.ndarray, own: np.ndarray, paired: Mapping[str, np.ndarray]
 ) -> Iterator[Metric]:
-    """From the moments of a method's gains and of their difference from the backbone's. Empty segments get none."""
+    """From the moments of a method's gains and, by the ending of a metric's name, of its differences from others'."""
     for segment, name in enumerate(SEGMENTS):
         for column, measure in enumerate(measures_for(top_k)):
             if not sizes[0, segment] or (name in DECILES and measure != main_measure(top_k)):
@@ -123,15 +121,15 @@ def metric_rows(
             mean, variance = _mean_and_variance(sizes[:, segment], own[:, segment, column])
             trials = mean * (1 - mean) / variance if variance else sizes[0, segment]
             yield Metric(split, method, name, *measure, mean, *wilson(mean, trials))
-            if paired is not None:
-                gain, variance = _mean_and_variance(sizes[:, segment], paired[:, segment, column])
+            for ending, moments in paired.items():
+                gain, variance = _mean_and_variance(sizes[:, segment], moments[:, segment, column])
                 margin = Z * variance**0.5
-                yield Metric(split, method, name, f"{measure.name}_gain", measure.k, gain, gain - margin, gain + margin)
+                yield Metric(split, method, name, measure.name + ending, measure.k, gain, gain - margin, gain + margin)
 
 
 def _mean_and_variance(sizes: np.ndarray, moments: np.ndarray) -> tuple[float, float]:
-    (_, requests, squared_sizes), (total, squares, products) = sizes.tolist(), moments.tolist()
-    return ratio_and_variance(total, requests, squares, products, squared_sizes)
+    (_, targets, squared_sizes), (total, squares, products) = sizes.tolist(), moments.tolist()
+    return ratio_and_variance(total, targets, squares, products, squared_sizes)
 
 
 def _cutoffs(top_k: int) -> list[int]:

@@ -6,66 +6,78 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cape_spark.evaluating.methods import Method
+from cape_spark.arrays import PAD
+from cape_spark.evaluating.methods import Lister, Method
 from cape_spark.evaluating.metrics import Groups, gains_of, ranks_of
-from cape_spark.evaluating.rankings import Lister
-from cape_spark.evaluating.recipes import Kind, Recipe
-from cape_spark.evaluating.targets import Targets
-from cape_spark.evaluating.tuning import Parameters
-from cape_spark.log.histories import Requests
+from cape_spark.log.chunks import Chunk, Targets
 from cape_spark.ranking.exposure import add_exposures, exposure_of
 from cape_spark.ranking.inputs import Inputs
-from cape_spark.ranking.lists import backbone_items
 from cape_spark.ranking.pool import Pool
+from cape_spark.ranking.pooling import Recipe
+from cape_spark.ranking.rankers.ranker import Parameters
 
 Outcomes = dict[str, np.ndarray]
-"""`sizes` from `Groups.sizes`; `own` and `paired`, each variant's `Groups.moments`; any `exposure/VARIANT/RUN`."""
+"""`sizes` from `Groups.sizes`; each variant's `Groups.moments` as `own`, and less each reference's as `over/METHOD`;
+and any `exposure/VARIANT/RUN`."""
 
 
 class Variant(NamedTuple):
     method: str
-    weights: Parameters
+    parameters: Parameters
+
+
+def target_ranks(inputs: Inputs, items: np.ndarray, rows: np.ndarray, targets: Targets) -> np.ndarray:
+    """`ranks_of` for every target, where `items` has a row for each of these requests. The others' targets miss."""
+    semantic_id = inputs.trie.semantic_id if inputs.trie else np.broadcast_to(np.int32(PAD), len(inputs.eligible))
+    ranks, (own, places) = np.zeros((2, len(targets.items)), np.int64), targets.of(rows)
+    ranks[:, own] = ranks_of(items, places, targets.items[own], semantic_id)
+    return ranks
+
+
+def can_hit(inputs: Inputs, targets: Targets, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Whether each row of items holds a target of its request, or an item with a target's semantic ID."""
+    return np.isin(rows, targets.owners[target_ranks(inputs, items, rows, targets)[1] > 0])
 
 
 def score_chunk(
-    context: Inputs,
+    inputs: Inputs,
     methods: Mapping[str, Method],
     variants: Sequence[Variant],
-    requests: Requests,
-    targets: Targets,
+    references: Sequence[Variant],
+    chunk: Chunk,
     pools: Mapping[Recipe, Pool],
     with_exposure: bool,
 ) -> Outcomes:
-    """Without exposure, only the requests whose pools hold their targets are ranked: the rest miss at any weight."""
-    top_k, semantic_id = context.settings.top_k, context.semantic_id
-    groups = Groups(targets.users, targets.items, context.tables.head_size, len(context.tables.events))
-    beam = pools[Recipe(Kind.BEAM)]
-    beam_ranks = ranks_of(beam.items, targets.items, semantic_id)
-    backbone = gains_of(ranks_of(backbone_items(beam, top_k), targets.items, semantic_id), beam_ranks[0] > 0, top_k)
+    """Without exposure, only the requests whose pools hold a target are ranked: the rest miss at any parameters."""
+    requests, targets, everyone = chunk.requests, chunk.targets, np.arange(len(chunk.requests))
+    groups = Groups(chunk.users[targets.owners], targets.items, inputs.tables.head_size, len(inputs.tables.events))
 
     @cache
     def in_play(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
-        """The rows to rank, and whether the pool holds each one's target."""
-        ranks = ranks_of(pools[recipe].items, targets.items, semantic_id)
-        rows = np.flatnonzero(with_exposure | (ranks[1] > 0) | (beam_ranks[1] > 0))
-        return rows, ranks[0, rows] > 0
+        """The rows to rank, and whether each target is in its pool."""
+        ranks = target_ranks(inputs, pools[recipe].items, everyone, targets)
+        return everyone if with_exposure else np.unique(targets.owners[ranks[1] > 0]), ranks[0] > 0
 
     @cache
     def lister(name: str, recipe: Recipe) -> Lister:
         rows = in_play(recipe)[0]
-        return methods[name].ranking(context, requests.take(rows), pools[recipe].take(rows))
+        return methods[name].ranking(inputs, requests.take(rows), pools[recipe].take(rows))
 
-    outcomes, own, paired = {"sizes": groups.sizes()}, [], []
-    for number, (name, weights) in enumerate(variants):
-        recipe = methods[name].recipe(weights)
-        rows, in_pool = in_play(recipe)
-        runs = lister(name, recipe)(weights)
-        gains = np.mean([gains_of(ranks_of(run, targets.items[rows], semantic_id), in_pool, top_k) for run in runs], 0)
-        own.append(groups.moments(rows, gains))
-        paired.append(groups.moments(rows, gains - backbone[rows]))
+    def measure(name: str, parameters: Parameters) -> tuple[np.ndarray, list[np.ndarray]]:
+        recipe = methods[name].recipe(parameters)
+        (rows, in_pool), runs = in_play(recipe), lister(name, recipe)(parameters)
+        gains = [gains_of(target_ranks(inputs, run, rows, targets), in_pool, inputs.settings.top_k) for run in runs]
+        return np.mean(gains, axis=0), runs
+
+    others = {"own": 0} | {f"over/{reference.method}": measure(*reference)[0] for reference in references}
+    outcomes: Outcomes = {"sizes": groups.sizes()}
+    moments = []
+    for number, variant in enumerate(variants):
+        gains, runs = measure(*variant)
+        moments.append([groups.moments(gains - other) for other in others.values()])
         if with_exposure:
             outcomes |= {f"exposure/{number}/{run}": exposure_of(lists) for run, lists in enumerate(runs)}
-    return outcomes | {"own": np.array(own), "paired": np.array(paired)}
+    return outcomes | dict(zip(others, np.swapaxes(np.array(moments), 0, 1), strict=True))
 
 
 def merge_outcomes(chunks: Iterable[Outcomes]) -> Outcomes:

@@ -1,37 +1,45 @@
-"""The report of `evaluate`: the verdict, the funnel, the trade-off, the methods and the deciles."""
+"""The report of `evaluate`: the verdict, the methods, the funnel, the trade-off and the deciles."""
 
 from collections.abc import Mapping, Sequence
 
 from cape_spark.evaluating.funnel import RECOVERY_DEPTH, Diagnosis
-from cape_spark.evaluating.methods import Method
+from cape_spark.evaluating.methods import BACKBONE, Method
 from cape_spark.evaluating.metrics import DECILES, Metric, main_cutoff
-from cape_spark.evaluating.tuning import Parameters, Trial
+from cape_spark.evaluating.results import gain_name
+from cape_spark.evaluating.tuning import Trial
+from cape_spark.evaluating.verdict import Verdict
 from cape_spark.ranking.exposure import share
+from cape_spark.ranking.rankers.ranker import Parameters
 from cape_spark.report.charts import Series, line_chart
 from cape_spark.report.page import Bar, PageSection, PageTable, percent, render
+from cape_spark.settings.lists import RANKERS
+
+_MOST_LABELS = 9
 
 
 class EvaluationReport:
     def __init__(
         self,
+        verdict: Verdict,
         ranker: str,
         methods: Mapping[str, Method],
         trials: Mapping[str, Sequence[Trial]],
-        chosen: Mapping[str, Parameters],
+        best: Mapping[str, Trial],
         metrics: Sequence[Metric],
-        diagnosis: Diagnosis,
+        diagnosis: Diagnosis | None,
         top_k: int,
     ):
         """`ranker` names the method that `recommend` is set to."""
-        self._ranker, self._methods, self._trials, self._chosen = ranker, methods, trials, chosen
+        self._verdict, self._ranker, self._methods, self._trials, self._best = verdict, ranker, methods, trials, best
         self._diagnosis, self._top_k, self._k = diagnosis, top_k, main_cutoff(top_k)
         self._test = {(row.method, row.segment, row.metric, row.k): row for row in metrics if row.split == "test"}
-        self._drawn = [name for name in dict.fromkeys([ranker, "cape", "blend"]) if name in methods]
+        self._drawn = [name for name in dict.fromkeys([verdict.method, ranker, *RANKERS]) if name in methods]
+        self._reference = BACKBONE if BACKBONE in methods else verdict.baseline
 
     def render(self, facts: Mapping[str, object], notes: Sequence[str]) -> str:
-        sections = [self._funnel(), self._trade_off(), self._method_table(), self._deciles()]
-        reason = f"{self._diagnosis.reason()} {self.effect()}"
-        return render("cape evaluate", self._diagnosis.verdict(), reason, sections, facts, notes)
+        funnel = [self._funnel(self._diagnosis)] if self._diagnosis else []
+        sections = [self._method_table(), *funnel, self._trade_off(), self._deciles()]
+        return render("cape evaluate", self._verdict.headline, "\n".join(self._verdict.reasons), sections, facts, notes)
 
     def effect(self) -> str:
         """What the ranker does to the test hit rates, in a sentence."""
@@ -45,8 +53,8 @@ class EvaluationReport:
     def _hit_rate(self, method: str, segment: str) -> Metric | None:
         return self._test.get((method, segment, "hit_rate", self._k))
 
-    def _funnel(self) -> PageSection:
-        funnel, ranker = self._diagnosis.funnel, self._ranker
+    def _funnel(self, diagnosis: Diagnosis) -> PageSection:
+        funnel, ranker = diagnosis.funnel, self._ranker
 
         def bar(label: str, count: float, marked: bool = False) -> Bar:
             part = share(count, funnel.tail)
@@ -56,7 +64,7 @@ class EvaluationReport:
         left = funnel.tail - funnel.barred
         if funnel.barred:
             bars.append(bar("Not seen, recommendable, and with a usable history", left))
-        for level, pruned in enumerate(self._diagnosis.pruned_by_level[:-1], 1):
+        for level, pruned in enumerate(diagnosis.pruned_by_level[:-1], 1):
             left -= pruned
             bars.append(bar(f"Still in the beam after code {level}", left))
         bars += [bar("In the final beam", funnel.in_beam), bar(f"In the backbone's top {self._k}", funnel.listed)]
@@ -67,44 +75,37 @@ class EvaluationReport:
         text = (
             f"{percent(share(funnel.tail, funnel.targets))} of the {funnel.targets:,} test targets are tail items, and "
             f"{percent(share(funnel.repeats, funnel.targets))} are repeats. "
-            f"{percent(share(*self._diagnosis.shared_first_codes))} of tail items share their first code with a head "
+            f"{percent(share(*diagnosis.shared_first_codes))} of tail items share their first code with a head "
             f"item. Of the {funnel.pruned:,} pruned tail targets, {percent(share(funnel.recovered, funnel.pruned))} "
             "are among their user's "
             f"{RECOVERY_DEPTH} best tail items by co-occurrence."
         )
-        return PageSection("Where tail targets are lost", text, bars)
+        return PageSection(
+            f"The backbone's tail. {diagnosis.verdict()}", f"{diagnosis.reason()} {self.effect()} {text}", bars
+        )
 
     def _trade_off(self) -> PageSection:
-        backbone = self._trials["backbone"][0]
-        series = [Series("backbone", [backbone.hit_rate], [backbone.tail_hit_rate])]
+        reference = self._best[self._reference]
+        series = [Series(self._reference, [reference.hit_rate], [reference.tail_hit_rate])]
         for name in self._drawn:
-            chosen = self._chosen[name]
-            knob = "tail_bonus" if self._methods[name].settings["ranker"] == "blend" else "weight"
-            line = [
-                trial
-                for trial in self._trials[name]
-                if trial.weights._replace(**{knob: getattr(chosen, knob)}) == chosen
-            ]
-            series.append(
-                Series(
-                    f"{name}, by {knob}",
-                    [trial.hit_rate for trial in line],
-                    [trial.tail_hit_rate for trial in line],
-                    labels=[f"{getattr(trial.weights, knob):g}" for trial in line],
-                    chosen=[trial.weights for trial in line].index(chosen),
-                )
-            )
-        text = "On the validation split. The ring marks the choice: the highest point not left of the backbone's line."
-        chart = line_chart(series, f"Overall HR@{self._k}", f"Tail HR@{self._k}", x_mark=backbone.hit_rate)
-        return PageSection("What the weight trades", text, chart=chart)
+            best, fields = self._best[name], self._best[name].parameters._fields
+            knob = "tail_bonus" if "tail_bonus" in fields else fields[0]
+            fixed = {knob: getattr(best.parameters, knob)}
+            line = [trial for trial in self._trials[name] if trial.parameters._replace(**fixed) == best.parameters]
+            every = -(-len(line) // _MOST_LABELS)
+            labels = [f"{getattr(own.parameters, knob):g}" * (n % every == 0) for n, own in enumerate(line)]
+            hits, tail_hits = [trial.hit_rate for trial in line], [trial.tail_hit_rate for trial in line]
+            series.append(Series(f"{name}, by {knob}", hits, tail_hits, labels=labels, chosen=line.index(best)))
+        chart = line_chart(series, f"Overall HR@{self._k}", f"Tail HR@{self._k}", x_mark=reference.hit_rate)
+        return PageSection("What tuning trades", "On the validation split. A ring marks each choice.", chart=chart)
 
     def _method_table(self) -> PageSection:
-        k = self._k
+        k, gain = self._k, f"hit_rate{gain_name(self._reference)}"
         columns = {
             f"HR@{k}": ("all", "hit_rate", k),
-            "Gain": ("all", "hit_rate_gain", k),
+            "Gain": ("all", gain, k),
             f"Tail HR@{k}": ("tail", "hit_rate", k),
-            "Tail gain": ("tail", "hit_rate_gain", k),
+            "Tail gain": ("tail", gain, k),
             f"Head HR@{k}": ("head", "hit_rate", k),
             f"NDCG@{k}": ("all", "ndcg", k),
             f"HR@{k}\nby semantic ID": ("all", "semantic_hit_rate", k),
@@ -113,18 +114,20 @@ class EvaluationReport:
         rows = [
             [
                 f"{name}\n{method.about}",
-                _weights_cell(self._chosen[name]) if len(method.grid) > 1 else "",
+                _parameters_cell(self._best[name].parameters) if len(method.grid) > 1 else "",
                 *(_metric_cell(self._test.get((name, *key))) for key in columns.values()),
             ]
             for name, method in self._methods.items()
         ]
-        text = "On the test split, in percent, with 95% intervals. Gains over the backbone are paired by user."
-        table = PageTable(["Method", "Weight", *columns], rows, marked=[list(self._methods).index(self._ranker)])
+        text = f"On the test split, in percent, with 95% intervals. Gains are over {self._reference}, paired by user."
+        table = PageTable(
+            ["Method", "Chosen", *columns], rows, marked=[list(self._methods).index(self._verdict.method)]
+        )
         return PageSection("Methods", text, table=table)
 
     def _deciles(self) -> PageSection:
         series = []
-        for name in ["backbone", *self._drawn]:
+        for name in dict.fromkeys([self._reference, *self._drawn, self._verdict.baseline]):
             found = {n: row for n, decile in enumerate(DECILES, 1) if (row := self._hit_rate(name, decile))}
             values, lows, highs = zip(*(row[-3:] for row in found.values()), strict=True)
             series.append(Series(name, list(found), values, lows, highs))
@@ -132,15 +135,19 @@ class EvaluationReport:
         return PageSection("Hit rate by popularity", "On the test split, with 95% intervals.", chart=chart)
 
 
-def _weights_cell(weights: Parameters) -> str:
-    bonuses = {"tail": weights.tail_bonus, "repeat": weights.repeat_bonus}
-    return f"{weights.weight:g}\n" + ", ".join(f"{name} {bonus:+g}" for name, bonus in bonuses.items() if bonus)
+def _parameters_cell(parameters: Parameters) -> str:
+    first, *others = (
+        value if isinstance(value, str) else f"{key.removesuffix('_bonus').replace('_', ' ')} {value:g}"
+        for place, (key, value) in enumerate(parameters._asdict().items())
+        if value or not place
+    )
+    return f"{first}\n{', '.join(others)}"
 
 
 def _metric_cell(row: Metric | None) -> str:
     if row is None:
         return ""
-    form = "+.2f" if row.metric.endswith("_gain") else ".2f"
+    form = "+.2f" if "_gain" in row.metric else ".2f"
     if row.low is None or row.high is None or row.segment == "head" or not row.metric.startswith("hit_rate"):
         return f"{100 * row.value:{form}}"
     return f"{100 * row.value:{form}}\n{100 * row.low:{form}} to {100 * row.high:{form}}"

@@ -1,9 +1,10 @@
-"""The task that scores one chunk of held-out requests, and the one that sums a split's chunks up."""
+"""The tasks for one held-out split: make each chunk's pools, fit on them, rank and measure them, and sum up."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,19 +12,24 @@ from cape_spark.arrays import PAD
 from cape_spark.backbone.stage import ModelStage
 from cape_spark.evaluating.funnel import Diagnosis, Funnel, count_funnel, count_shared_first_codes
 from cape_spark.evaluating.methods import Method
-from cape_spark.evaluating.metrics import Metric, main_cutoff, ranks_of
-from cape_spark.evaluating.outcomes import Outcomes, Variant, merge_outcomes, score_chunk
-from cape_spark.evaluating.recipes import DIVERSE_GROUPS, Kind, Recipe, expander_for
+from cape_spark.evaluating.metrics import Metric, main_cutoff
+from cape_spark.evaluating.outcomes import Outcomes, Variant, can_hit, merge_outcomes, score_chunk, target_ranks
 from cape_spark.evaluating.results import exposure_metrics
-from cape_spark.evaluating.targets import Targets
-from cape_spark.log.chunks import Chunk
-from cape_spark.log.histories import Requests
-from cape_spark.ranking.expansion import Expander
+from cape_spark.log.chunks import Chunk, Targets
 from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.pool import Pool
+from cape_spark.ranking.pooling import Recipe, Search, make_pools, scored_count
+from cape_spark.ranking.rankers.ranker import Learner
 from cape_spark.ranking.tables import Tables
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.paths import StorePath
+
+if TYPE_CHECKING:
+    from cape_spark.backbone.engine import Beams
+
+FEWEST_HITS, MOST_POOLS = 200, 10_000
+"""A ranker is fitted only if its pools hold so many targets, and on at most so many pools."""
+_FEWEST_POOLS = 50
 
 
 class SplitResult(NamedTuple):
@@ -38,90 +44,114 @@ class SplitResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SplitScorer:
+class SplitTasks:
     stage: ModelStage
     tables: Callable[[], Tables]
     lightgcn: StorePath | None
     seed: int
-    methods: Mapping[str, Method]
-    variants: Sequence[Variant]
+    recipes: Sequence[Recipe]
     is_test: bool
     """The test split alone gets exposure and the diagnosis."""
     chunks: list[StorePath]
-    receipts: StorePath
+    requests: int
+    work: StorePath
 
-    def score(self, number: int) -> None:
-        chunk, context = Chunk.read(self.chunks[number]), self._context()
-        requests, targets = chunk.requests, Targets(chunk.targets, chunk.is_repeat, chunk.users)
-        self.stage.engine()  # loading is not part of making the pools
-        start = perf_counter()
-        pools, lost_at = self._pools(context, requests, targets.items)
-        pooled = perf_counter()
-        outcomes = score_chunk(context, self.methods, self.variants, requests, targets, pools, self.is_test)
-        if self.is_test:
-            beam, k = pools[Recipe(Kind.BEAM)], main_cutoff(context.settings.top_k)
-            funnel, pruned = count_funnel(context.tables, context.recommendable, requests, targets, beam, k)
-            levels = np.bincount(lost_at[pruned], minlength=self.stage.catalog().trie.depth + 1)[1:]
+    @property
+    def pools(self) -> StorePath:
+        return self.work / "pools"
+
+    def make_pools(self, number: int) -> None:
+        chunk, inputs = Chunk.read(self.chunks[number]), self._inputs()
+        # A pool that lacks its targets misses however it is ranked, so tuning need not have its added items scored.
+        wanted = None if self.is_test else partial(can_hit, inputs, chunk.targets)
+        saved, start = {"lost_at": np.ones(len(chunk.targets.items), np.int32)}, perf_counter()
+        for search in dict.fromkeys(recipe.search for recipe in self.recipes):
+            recipes = [recipe for recipe in self.recipes if recipe.search == search]
+            batches = self.stage.search(chunk.requests, scored_count(recipes), *search) if search else ()
+            if self.is_test and search == Search():
+                batches = _tracing(batches, chunk.targets, saved["lost_at"])
+            for recipe, pool in zip(recipes, make_pools(inputs, chunk.requests, recipes, batches, wanted), strict=True):
+                saved |= {f"{field}/{self.recipes.index(recipe)}": values for field, values in pool._asdict().items()}
+        write_bundle(self.pools / str(number), saved | {"seconds": np.array([perf_counter() - start])})
+
+    def describe(self, learners: Mapping[str, Learner], number: int) -> None:
+        """Saves each learner's examples: pools that hold a target, as many as this chunk may have among the first."""
+        chunk, inputs, (pools, _) = Chunk.read(self.chunks[number]), self._inputs(), self._read_pools(number)
+        everyone, hashes = np.arange(len(chunk.requests)), chunk.requests.hashes()
+        for name, learner in learners.items():
+            pool = pools[learner.recipe]
+            places = target_ranks(inputs, pool.items, everyone, chunk.targets)[0]
+            hits = np.zeros(pool.items.shape, np.float32)
+            np.add.at(hits, (chunk.targets.owners[places > 0], places[places > 0] - 1), 1)
+            rows = np.flatnonzero(hits.any(axis=1) & ~pool.is_fallback)
+            rows = rows[np.argsort(hashes[rows])][: 2 * MOST_POOLS * len(everyone) // self.requests + _FEWEST_POOLS]
+            features = learner.features(inputs, chunk.requests.take(rows), pool.take(rows))
+            examples = {"features": features, "held": pool.items[rows] != PAD, "hits": hits[rows]}
+            write_bundle(self.work / f"examples-{name}-{number}", examples | {"hashes": hashes[rows]})
+
+    def fit(self, learners: Mapping[str, Learner], name: str) -> str | None:
+        """On the examples with the lowest hashes, in an order that does not depend on the chunks."""
+        parts = [read_bundle(self.work / f"examples-{name}-{number}") for number in range(len(self.chunks))]
+        hashes = np.concatenate([part["hashes"] for part in parts])
+        signs = np.concatenate([part["hits"] @ np.sqrt(np.arange(2, part["hits"].shape[1] + 2)) for part in parts])
+        order = np.lexsort([signs, hashes])[:MOST_POOLS]
+        features, held, hits = (_stacked([part[key] for part in parts], order) for key in ("features", "held", "hits"))
+        if hits.sum() < FEWEST_HITS or len(np.unique(hashes)) < _FEWEST_POOLS:
+            return None
+        return learners[name].fit(features, held, hits, hashes[order])
+
+    def measure(
+        self, methods: Mapping[str, Method], variants: Sequence[Variant], references: Sequence[Variant], number: int
+    ) -> None:
+        chunk, inputs, start = Chunk.read(self.chunks[number]), self._inputs(), perf_counter()
+        pools, saved = self._read_pools(number)
+        outcomes = score_chunk(inputs, methods, variants, references, chunk, pools, self.is_test)
+        if self.is_test and inputs.trie:
+            k = main_cutoff(inputs.settings.top_k)
+            funnel, pruned = count_funnel(inputs, chunk.requests, chunk.targets, pools[Recipe()], k)
+            levels = np.bincount(saved["lost_at"][pruned], minlength=inputs.trie.depth + 1)[1:]
             outcomes |= {"funnel": np.array(funnel), "pruned_by_level": levels}
-        outcomes["seconds"] = np.array([pooled - start, perf_counter() - pooled])
-        write_bundle(self.receipts / str(number), outcomes)
+        outcomes["seconds"] = np.append(saved["seconds"], perf_counter() - start)
+        write_bundle(self.work / f"outcomes-{number}", outcomes)
 
-    def sum_up(self, split: str) -> SplitResult:
-        context, start = self._context(), perf_counter()
-        head_size, top_k = context.tables.head_size, context.settings.top_k
-        merged = merge_outcomes(read_bundle(self.receipts / str(number)) for number in range(len(self.chunks)))
-        exposure = exposure_metrics(split, merged, self.variants, top_k, head_size, context.recommendable)
-        diagnosis = None
-        if self.is_test:
-            first_codes = count_shared_first_codes(context.tokens, head_size)
+    def sum_up(self, methods: Mapping[str, Method], variants: Sequence[Variant]) -> SplitResult:
+        inputs, diagnosis = self._inputs(), None
+        merged = merge_outcomes(read_bundle(self.work / f"outcomes-{number}") for number in range(len(self.chunks)))
+        if self.is_test and inputs.trie:
+            first_codes = count_shared_first_codes(inputs.trie.tokens, inputs.tables.head_size)
             diagnosis = Diagnosis(Funnel(*merged["funnel"].tolist()), merged["pruned_by_level"].tolist(), first_codes)
-        pool_seconds, ranking_seconds = merged["seconds"].tolist()
-        small = {name: merged[name] for name in ("sizes", "own", "paired")}
-        return SplitResult(small, exposure, diagnosis, pool_seconds, ranking_seconds + perf_counter() - start)
+        small = {name: array for name, array in merged.items() if not name.startswith("exposure/")}
+        return SplitResult(
+            small, exposure_metrics(inputs, merged, methods, variants), diagnosis, *merged["seconds"].tolist()
+        )
 
-    def _context(self) -> Inputs:
-        trie, vectors = self.stage.catalog().trie, None
+    def _inputs(self) -> Inputs:
+        catalog, vectors = self.stage.catalog(), None
         if self.lightgcn:
             saved = read_bundle(self.stage.cache.local(self.lightgcn))
             vectors = saved["items"], saved["vectors"]
-        settings = self.stage.recommend
-        return Inputs(self.tables(), trie.recommendable, trie.semantic_id, trie.tokens, settings, self.seed, vectors)
+        return Inputs(self.tables(), catalog.eligible, self.stage.recommend, catalog.trie, self.seed, vectors)
 
-    def _pools(self, context: Inputs, requests: Requests, targets: np.ndarray) -> tuple[dict[Recipe, Pool], np.ndarray]:
-        """One search serves the beam and all its expansions. Each wider search is another."""
-        engine, settings = self.stage.engine(), context.settings
-        recipes = dict.fromkeys(self.methods[name].recipe(weights) for name, weights in self.variants)
-        expanded = [recipe for recipe in recipes if recipe.kind not in (Kind.BEAM, Kind.WIDE, Kind.DIVERSE)]
-        expanders = [expander_for(recipe.kind, context) for recipe in expanded]
-        if not self.is_test:
-            requests = _Targeted(requests.history, requests.seen, targets)
-            expanders = [_only_where_it_can_hit(expand, context.semantic_id) for expand in expanders]
-        found, lost_at = engine.trace(requests, expanders, targets)
-        pools = dict(zip(expanded, found, strict=True)) | {Recipe(Kind.BEAM): found[0].beam()}
-        for recipe in recipes.keys() - pools.keys():
-            groups = DIVERSE_GROUPS if recipe.kind is Kind.DIVERSE else 1
-            width = settings.beam_width + settings.expansion
-            (pools[recipe],) = engine.pools(requests, width=width, groups=groups, penalty=recipe.penalty)
-        return pools, lost_at
+    def _read_pools(self, number: int) -> tuple[dict[Recipe, Pool], dict[str, np.ndarray]]:
+        saved = read_bundle(self.pools / str(number))
+        pools = (Pool(*(saved[f"{field}/{place}"] for field in Pool._fields)) for place in range(len(self.recipes)))
+        return dict(zip(self.recipes, pools, strict=True)), saved
 
 
-@dataclass(frozen=True)
-class _Targeted(Requests):
-    """Requests whose targets follow them into the engine's batches."""
-
-    targets: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "_Targeted":
-        return _Targeted(self.history[rows], self.seen.take(rows), self.targets[rows])
+def _tracing(batches: Iterable["Beams"], targets: Targets, lost_at: np.ndarray) -> Iterator["Beams"]:
+    """Notes the level at which each target left its beam."""
+    for beams in batches:
+        own, places = targets.of(beams.rows)
+        lost_at[own] = beams.lost_at(places, targets.items[own])
+        yield beams
 
 
-def _only_where_it_can_hit(expand: Expander, semantic_id: np.ndarray) -> Expander:
-    """A pool that lacks its target misses however it is ranked, so tuning need not have its added items scored."""
-
-    def sparing(requests: Requests, beam: np.ndarray) -> np.ndarray:
-        assert isinstance(requests, _Targeted)
-        added = expand(requests, beam)
-        can_hit = ranks_of(np.hstack([beam, added]), requests.targets, semantic_id)[1] > 0
-        return np.where(can_hit[:, None], added, PAD)
-
-    return sparing
+def _stacked(parts: Sequence[np.ndarray], order: np.ndarray) -> np.ndarray:
+    """These rows of the parts laid end to end, with zeros where a part has fewer places than the widest."""
+    stacked = np.zeros((len(order), max(part.shape[1] for part in parts), *parts[0].shape[2:]), parts[0].dtype)
+    start = 0
+    for part in parts:
+        own = np.flatnonzero((order >= start) & (order < start + len(part)))
+        stacked[own, : part.shape[1]] = part[order[own] - start]
+        start += len(part)
+    return stacked

@@ -1,26 +1,47 @@
-"""The paper's rule for choosing a weight, which every method follows."""
+"""The rules by which a method's parameters are chosen on the validation split. The first trial wins a tie."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from cape_spark.ranking.rankers.ranker import Parameters
 
-class Parameters(NamedTuple):
-    """What tuning chooses. The names are those of the `recommend` settings; only `blend` has the bonuses."""
-
-    weight: float = 0.0
-    tail_bonus: float = 0.0
-    repeat_bonus: float = 0.0
+KEPT_SHARE = 0.98
+"""Of a method's own best overall hit rate, under the balanced rule."""
 
 
 class Trial(NamedTuple):
     """One method's hit rates on the validation split, at one point of its grid."""
 
-    weights: Parameters
+    parameters: Parameters
     hit_rate: float
     tail_hit_rate: float
+    head_hit_rate: float
 
 
-def choose(trials: Sequence[Trial], backbone_hit_rate: float) -> Trial:
-    """The best on the tail among those no worse than the backbone overall; the first on a tie, or if none is."""
-    kept = [trial for trial in trials if trial.hit_rate >= backbone_hit_rate]
-    return max(kept, key=lambda trial: trial.tail_hit_rate, default=trials[0])
+Rule = Callable[[Sequence[Trial], Trial | None], Trial]
+"""From the trials, and the backbone's if there is one, to the choice."""
+
+
+def by_the_paper(trials: Sequence[Trial], backbone: Trial | None) -> Trial:
+    """The best on the tail among those no worse than the backbone overall, or else the first."""
+    if backbone is None:
+        return balanced(trials, None)
+    return _best_tail([trial for trial in trials if trial.hit_rate >= backbone.hit_rate] or trials[:1])
+
+
+def balanced(trials: Sequence[Trial], backbone: Trial | None) -> Trial:
+    """The best on the tail among those that keep the backbone's head and nearly the best overall rate, or else that."""
+    best, head = most_hits(trials, backbone), backbone.head_hit_rate if backbone else 0
+    kept = [trial for trial in trials if trial.hit_rate >= KEPT_SHARE * best.hit_rate and trial.head_hit_rate >= head]
+    return _best_tail(kept or [best])
+
+
+def most_hits(trials: Sequence[Trial], _: Trial | None) -> Trial:
+    return max(trials, key=lambda trial: trial.hit_rate)
+
+
+RULES: dict[str, Rule] = {"balanced": balanced, "paper": by_the_paper}
+
+
+def _best_tail(trials: Sequence[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.tail_hit_rate)

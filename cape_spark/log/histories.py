@@ -1,12 +1,32 @@
-"""Requests from a shard's events."""
+"""Requests for a list: what a user had done by some moment."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from cape_spark.arrays import PAD, Ragged, offsets_of
+from cape_spark.arrays import PAD, Ragged, offsets_of, positions_of
 from cape_spark.compiled import compiled
 from cape_spark.log.shards import Shard
+
+HALF_LIVES = (7.0, 30.0, 60.0, 120.0, np.inf)
+"""Of a user's own events, in days; in events where the log has no dates."""
+PAST_EVENTS = 2000
+
+
+class Past(NamedTuple):
+    """The distinct items of each request's last `PAST_EVENTS` events. Ages count back from the user's latest."""
+
+    items: Ragged
+    """int32, ascending."""
+    warmth: np.ndarray
+    """float32 [values of `items`, `HALF_LIVES`]: the events on the item, each fading with its age."""
+    age: np.ndarray
+    """float32: of the latest event on the item."""
+
+    def take(self, rows: np.ndarray) -> "Past":
+        entries = positions_of(self.items.offsets[rows], self.items.lengths[rows])
+        return Past(self.items.take(rows), self.warmth[entries], self.age[entries])
 
 
 @dataclass(frozen=True)
@@ -17,12 +37,19 @@ class Requests:
     """int32 [requests, recommend.history]: the last events, oldest first, with `PAD` on the left."""
     seen: Ragged
     """int32, distinct and ascending: the items that may not be listed. Rows are empty without `exclude_seen`."""
+    past: Past | None = None
+    """Only for the rankers that ask for it."""
 
     def __len__(self) -> int:
         return len(self.history)
 
+    def hashes(self, seed: int | list[int] = 0) -> np.ndarray:
+        """uint64, from each history alone, so that no choice made by them depends on the batch."""
+        multipliers = np.random.default_rng(seed).integers(0, 2**64, self.history.shape[1], np.uint64)
+        return self.history.astype(np.uint64) @ multipliers
+
     def take(self, rows: np.ndarray) -> "Requests":
-        return Requests(self.history[rows], self.seen.take(rows))
+        return Requests(self.history[rows], self.seen.take(rows), self.past and self.past.take(rows))
 
 
 class Histories:
@@ -30,21 +57,27 @@ class Histories:
 
     def __init__(self, shard: Shard, indexes: np.ndarray, length: int, exclude_seen: bool) -> None:
         """`indexes` gives the index of each of the shard's `item_ids`."""
-        self.items = indexes[shard.items].astype(np.int32)
-        self._starts, self._length = shard.offsets, length
-        self._counted, self._counted_before = self.items[shard.counted], offsets_of(shard.counted)
+        items = indexes[shard.items].astype(np.int32)
+        self._shard, self._length = shard, length
+        self._counted, self._counted_before = items[shard.counted], offsets_of(shard.counted)
         seen = shard.seen & exclude_seen
-        self._seen, self._seen_before = self.items[seen], offsets_of(seen)
+        self._seen, self._seen_before = items[seen], offsets_of(seen)
 
     def has_history(self, users: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return self._counted_before[positions] > self._counted_before[self._starts[users]]
+        return self._counted_before[positions] > self._counted_before[self._shard.offsets[users]]
 
-    def requests(self, users: np.ndarray, positions: np.ndarray) -> Requests:
-        starts = self._starts[users]
-        places = self._counted_before[positions, None] + np.arange(-self._length, 0)
-        history = np.where(places >= self._counted_before[starts, None], self._counted.take(places, mode="clip"), PAD)
-        seen = _distinct(self._seen, self._seen_before[starts], self._seen_before[positions])
-        return Requests(history.astype(np.int32), Ragged(*seen))
+    def requests(self, users: np.ndarray, positions: np.ndarray, ages: np.ndarray | None = None) -> Requests:
+        """With `ages`, a clock for the shard's events that count, the requests have a past."""
+        starts = self._shard.offsets[users]
+        first, end = self._counted_before[starts], self._counted_before[positions]
+        places = end[:, None] + np.arange(-self._length, 0)
+        history = np.where(places >= first[:, None], self._counted.take(places, mode="clip"), PAD)
+        seen = Ragged(*_distinct(self._seen, self._seen_before[starts], self._seen_before[positions]))
+        if ages is None:
+            return Requests(history.astype(np.int32), seen)
+        first = np.maximum(first, end - PAST_EVENTS)
+        items = Ragged(*_distinct(self._counted, first, end))
+        return Requests(history.astype(np.int32), seen, Past(items, *_fade(self._counted, ages, first, end, items)))
 
 
 @compiled
@@ -60,3 +93,18 @@ def _distinct(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tupl
                 size += 1
         offsets[row + 1] = size
     return offsets, distinct[: offsets[-1]]
+
+
+@compiled
+def _fade(
+    events: np.ndarray, clock: np.ndarray, starts: np.ndarray, stops: np.ndarray, items: Ragged
+) -> tuple[np.ndarray, np.ndarray]:
+    warmth, ages = np.zeros((len(items.values), len(HALF_LIVES)), np.float32), np.zeros(len(items.values), np.float32)
+    for row in range(len(starts)):
+        own = items.values[items.offsets[row] : items.offsets[row + 1]]
+        for event in range(starts[row], stops[row]):
+            entry = items.offsets[row] + np.searchsorted(own, events[event])
+            ages[entry] = age = clock[stops[row] - 1] - clock[event]
+            for column, half_life in enumerate(HALF_LIVES):
+                warmth[entry, column] += np.exp2(-age / half_life)
+    return warmth, ages

@@ -46,27 +46,31 @@ _FEWEST_USERS = 100
 
 def sample_sequences(
     spark: SparkSession, events: Events, split: Split, lookup: Callable[[], IdLookup], most_events: int, seed: int
-) -> Ragged:
+) -> tuple[Ragged, np.ndarray]:
     """Users' training events as item indexes, in an order that depends on neither the log's format nor its partitions.
 
     All of them if they number at most `most_events`, and otherwise a seeded sample of users that comes near that,
-    each with no more than a hundredth of it, their latest.
+    each with no more than a hundredth of it, their latest. Also marks each event that is the first to get its list.
     """
     share, longest = _share_and_longest(spark, events, split, most_events)
 
-    def gather(file: StorePath) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def gather(file: StorePath) -> tuple[np.ndarray, ...]:
         shard = Shard.read(file)
-        sequences, draws = _training_events(shard, split), sample_draws(shard.user_ids, seed)
-        users = np.flatnonzero((draws < share) & (sequences.lengths > 0))
-        sequences = sequences.take(users)
-        from_end = sequences.offsets[sequences.owners + 1] - np.arange(len(sequences.values))
-        sequences = sequences.where(from_end <= longest)
-        return draws[users], sequences.lengths, lookup().find(shard.item_ids)[sequences.values]
+        events, draws = (
+            shard.by_user(np.arange(len(shard.items)), split.events(shard, Role.TRAIN)),
+            sample_draws(shard.user_ids, seed),
+        )
+        users = np.flatnonzero((draws < share) & (events.lengths > 0))
+        events = events.take(users)
+        events = events.where(events.offsets[events.owners + 1] - np.arange(len(events.values)) <= longest)
+        opens = np.diff(split.request_positions(shard, events.values), prepend=-1) != 0
+        return draws[users], events.lengths, lookup().find(shard.item_ids)[shard.items[events.values]], opens
 
     found = run_tasks(spark, "Gathering sequences", gather, events.shards)
-    draws, lengths, items = map(np.concatenate, zip(*found, strict=True))
+    draws, lengths, items, opens = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(draws)
-    return Ragged(offsets_of(lengths), items).take(order[np.cumsum(lengths[order]) <= most_events])
+    kept = Ragged(offsets_of(lengths), np.arange(len(items))).take(order[np.cumsum(lengths[order]) <= most_events])
+    return Ragged(kept.offsets, items[kept.values]), opens[kept.values]
 
 
 def _share_and_longest(spark: SparkSession, events: Events, split: Split, most_events: int) -> tuple[float, int]:

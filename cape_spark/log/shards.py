@@ -10,7 +10,7 @@ from numba import uint64
 from cape_spark.arrays import Ragged, offsets_of
 from cape_spark.compiled import compiled
 from cape_spark.log.ids import encode, hash_as_text
-from cape_spark.sorting import group_by, order_within
+from cape_spark.sorting import first_in_row, group_by, order_within
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.paths import StorePath
 
@@ -93,6 +93,16 @@ class Shard(NamedTuple):
 
     def write(self, file: StorePath) -> None:
         write_bundle(file, self._asdict())
+
+    def users_at(self, events: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.offsets, events, side="right") - 1
+
+    def first_with_item(self, events: np.ndarray) -> np.ndarray:
+        """For each of these events, its user's first on the same item."""
+        firsts = np.flatnonzero(first_in_row(Ragged(self.offsets, self.items), len(self.item_ids)))
+        known, sought = (self.users_at(part) << 32 | self.items[part] for part in (firsts, events))
+        order = np.argsort(known)
+        return firsts[order[np.searchsorted(known[order], sought)]]
 
     def by_user(self, values: np.ndarray, keep: np.ndarray) -> Ragged:
         """Each user's part of a value for every event, less the events that `keep` does not mark."""

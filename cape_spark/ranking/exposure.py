@@ -31,7 +31,7 @@ def exposure_rows(method: str, exposure: np.ndarray, head_size: int, recommendab
         counts = exposure[span][recommendable[span]]
         if segment != "all":
             yield Diagnostic(method, segment, "list_share", share(counts.sum(), exposure.sum()))
-        yield Diagnostic(method, segment, "coverage", share(np.count_nonzero(counts), len(counts)))
+        yield Diagnostic(method, segment, "coverage", share(int(np.count_nonzero(counts)), len(counts)))
         yield Diagnostic(method, segment, "gini", gini(counts))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cape_spark.arrays import PAD
 from cape_spark.compiled import compiled
-from cape_spark.ranking.pool import Pool, Source
+from cape_spark.ranking.pool import Pool
 
 
 @dataclass(frozen=True)
@@ -17,19 +17,19 @@ class Lists:
     score: np.ndarray  # float32
     log_prob: np.ndarray  # float32
     cooccurrence: np.ndarray  # float32
-    source: np.ndarray  # int8
+    origin: np.ndarray  # int8
 
 
 def top_lists(pool: Pool, score: np.ndarray, cooccurrence: np.ndarray, top_k: int, lock_first: bool) -> Lists:
-    """The best of each pool by score, then ℓ, then index. A pool of popular items scores 0 and keeps its order."""
+    """The best of each pool by score, then ℓ, then index. A fallback pool scores 0 and keeps its order."""
     places = _places(pool, score, top_k, lock_first)
-    ranked = np.where(pool.source[:, :1] == Source.POPULAR, PAD, places)
+    ranked = np.where(pool.is_fallback[:, None], PAD, places)
     return Lists(
         items=_at(pool.items, places, PAD),
         score=_at(score, ranked, 0).astype(np.float32),
         log_prob=_at(pool.log_prob, places, 0),
         cooccurrence=_at(cooccurrence, ranked, 0).astype(np.float32),
-        source=_at(pool.source, places, 0),
+        origin=_at(pool.origin, places, 0),
     )
 
 
@@ -60,8 +60,8 @@ def min_max(values: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 
 def _places(pool: Pool, score: np.ndarray, top_k: int, lock_first: bool) -> np.ndarray:
-    popular = pool.source[:, 0] == Source.POPULAR
-    return _top_places(pool.items, score.astype(np.float64, copy=False), pool.log_prob, popular, top_k, lock_first)
+    score, locked = score.astype(np.float64, copy=False), pool.has_beam & lock_first
+    return _top_places(pool.items, score, pool.log_prob, pool.is_fallback, top_k, locked)
 
 
 def _at(values: np.ndarray, places: np.ndarray, missing: float) -> np.ndarray:
@@ -70,7 +70,7 @@ def _at(values: np.ndarray, places: np.ndarray, missing: float) -> np.ndarray:
 
 @compiled
 def _top_places(
-    items: np.ndarray, score: np.ndarray, log_prob: np.ndarray, keep_order: np.ndarray, top_k: int, lock_first: bool
+    items: np.ndarray, score: np.ndarray, log_prob: np.ndarray, keep_order: np.ndarray, top_k: int, locked: np.ndarray
 ) -> np.ndarray:
     places = np.full((len(items), top_k), PAD, np.int64)
     for request in range(len(items)):
@@ -80,7 +80,7 @@ def _top_places(
                 continue
             key = (score[request, column], log_prob[request, column], -item)
             place = listed
-            while place > lock_first and not keep_order[request]:
+            while place > locked[request] and not keep_order[request]:
                 other = places[request, place - 1]
                 if key <= (score[request, other], log_prob[request, other], -items[request, other]):
                     break

@@ -1,38 +1,67 @@
-"""The scored pool: what the model leaves behind, and all that the rankers need of it."""
+"""The scored pool: what the sources and the model leave behind, and all that the rankers need of them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from cape_spark.arrays import PAD
 
 
-class Source(IntEnum):
+class Origin(IntEnum):
     """How an item entered the pool. The lower-case names are the `source` column's values."""
 
     BEAM = 0
     COOCCURRENCE = 1
     POPULAR = 2
+    BEST_SELLER = 3
+    PAST = 4
 
 
-@dataclass(frozen=True)
-class Pool:
+class Pool(NamedTuple):
     """Each request's candidates, as [requests, places] arrays.
 
-    The beam's items come first, by ℓ and then by index, so column 0 is the backbone's first item; the expansion follows
-    them. Unused places may lie anywhere after column 0 and hold `PAD` and -inf. A request with no usable history has
-    the most popular items instead, in order, with ℓ = 0.
+    The beam's items come first, by ℓ and then by index, so column 0 is the backbone's first item; each source's follow
+    them. Unused places may lie anywhere and hold `PAD`. ℓ is -inf there, and where the backbone gave none. A request
+    that nothing is known of has the fallback list instead, in order, with ℓ = 0.
     """
 
     items: np.ndarray  # int32
     log_prob: np.ndarray  # float32
-    source: np.ndarray  # int8
+    origin: np.ndarray  # int8
+
+    @staticmethod
+    def of(items: np.ndarray, origin: Origin, log_prob: np.ndarray | float = -np.inf) -> "Pool":
+        log_prob = np.where(items == PAD, -np.inf, log_prob).astype(np.float32)
+        return Pool(items, log_prob, np.full(items.shape, origin, np.int8))
+
+    @staticmethod
+    def side_by_side(parts: Sequence["Pool"]) -> "Pool":
+        return Pool(*map(np.hstack, zip(*parts, strict=True)))
+
+    @staticmethod
+    def gathered(count: int, parts: Sequence[tuple[np.ndarray, "Pool"]]) -> "Pool":
+        """The pool of `count` requests, from pools for some of their rows."""
+        width = max((part.items.shape[1] for _, part in parts), default=1)
+        pool = Pool.of(np.full((count, width), PAD, np.int32), Origin.BEAM)
+        for rows, part in parts:
+            for whole, values in zip(pool, part, strict=True):
+                whole[rows, : values.shape[1]] = values
+        return pool
+
+    @property
+    def is_fallback(self) -> np.ndarray:
+        return self.origin[:, 0] == Origin.POPULAR
+
+    @property
+    def has_beam(self) -> np.ndarray:
+        return (self.origin[:, 0] == Origin.BEAM) & (self.items[:, 0] != PAD)
 
     def take(self, rows: np.ndarray) -> "Pool":
-        return Pool(self.items[rows], self.log_prob[rows], self.source[rows])
+        return Pool(self.items[rows], self.log_prob[rows], self.origin[rows])
 
     def beam(self) -> "Pool":
-        """The same pool without its expansion."""
-        added = self.source == Source.COOCCURRENCE
-        return Pool(np.where(added, PAD, self.items), np.where(added, -np.inf, self.log_prob), self.source)
+        """The same pool without what the other sources added."""
+        added = (self.origin != Origin.BEAM) & (self.origin != Origin.POPULAR)
+        return Pool(np.where(added, PAD, self.items), np.where(added, -np.inf, self.log_prob), self.origin)

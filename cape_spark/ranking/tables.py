@@ -1,8 +1,9 @@
 """The co-occurrence tables as flat arrays, which the rankers read through memory maps."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,12 @@ from cape_spark.storage.parquet import parts_of, write_part
 from cape_spark.storage.paths import StorePath
 
 ITEMS, USER, SEQUENCE = "items", "user_cooccurrence", "sequence_cooccurrence"
+DIRECTED = FORWARD, BACKWARD = "forward_cooccurrence", "backward_cooccurrence"
+ADJACENT = 16
+"""What a pair of adjacent events adds to a directed table. At distance d it is the whole number nearest 16 / √d."""
+SALES_HALF_LIVES = (2.0, 7.0, 30.0)
+SALES = tuple(f"sales_{days:g}" for days in SALES_HALF_LIVES)
+"""The columns of `items` that hold its events, each fading with that half-life in days."""
 TAIL, HEAD = "", "head_"
 """What the names of each side's columns start with."""
 
@@ -42,6 +49,15 @@ class Table(NamedTuple):
     total: np.ndarray  # int64 [items]: the row's sum before the cut
 
 
+class Sales(NamedTuple):
+    """[`SALES_HALF_LIVES`, items]"""
+
+    shares: np.ndarray
+    """float32: each item's share of the events, where an event's weight halves with each half-life of its age."""
+    order: np.ndarray
+    """int32: the items by that share, then by index."""
+
+
 @dataclass(frozen=True)
 class Tables:
     """Everything that ranking reads. An item is in the tail when its index is at least `head_size`."""
@@ -49,14 +65,37 @@ class Tables:
     head_size: int
     events: np.ndarray
     """int64 [items]: each item's event count."""
-    user: Table
-    """U, tail columns."""
-    sequence: Table
-    """W, tail columns."""
-    user_head: Table | None = None
-    """U, head columns; present with `tables.head_neighbors`."""
-    sequence_head: Table | None = None
-    """W, head columns; present with `tables.head_neighbors`."""
+    sides: Mapping[str, Table]
+    """By `TAIL` or `HEAD`, and then the table's name."""
+    sales: Sales | None = None
+    """With `tables.timing`, if the log has dates."""
+
+    @property
+    def user(self) -> Table:
+        """U, tail columns."""
+        return self.sides[USER]
+
+    @property
+    def sequence(self) -> Table:
+        """W, tail columns."""
+        return self.sides[SEQUENCE]
+
+    @cached_property
+    def event_count(self) -> int:
+        return int(self.events.sum())
+
+    def both(self, name: str) -> tuple[Table, Table]:
+        """A table's tail columns, and its head columns."""
+        return self.sides[TAIL + name], self.sides[HEAD + name]
+
+
+def at(values: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Each item's value, and 0 for one that the tables never saw."""
+    return values.take(items, mode="clip") * (items < len(values))
+
+
+def table_names(timing: bool) -> tuple[str, ...]:
+    return (USER, SEQUENCE, *DIRECTED * timing)
 
 
 def write_rows(folder: StorePath, part: int, first_row: int, sides: dict[str, Table]) -> None:
@@ -79,16 +118,22 @@ def write_rows(folder: StorePath, part: int, first_row: int, sides: dict[str, Ta
     write_part(folder, part, pa.table(columns, schema), **options)
 
 
-def map_tables(run: StorePath, head_size: int, with_head: bool, cache: Cache) -> Tables:
+def map_tables(run: StorePath, head_size: int, with_head: bool, cache: Cache, timing: bool = False) -> Tables:
     """The tables in a run's folder, mapped from this node's one flat copy."""
 
     def map_table(name: str, side: str) -> Table:
         local = cache.folder(f"{side}{run / name}", partial(_flatten, run / name, side))
         return Table(*(map_array(local / field, dtype) for field, dtype in _TYPES.items()))
 
-    events = map_array(cache.folder(f"events of {run}", partial(_flatten_events, run / ITEMS)) / "events", np.int64)
+    local = cache.folder(f"events of {run}, {timing=}", partial(_flatten_items, run / ITEMS, timing))
+    events, sales = map_array(local / "events", np.int64), None
+    if (local / "shares").exists():
+        arrays = map_array(local / "shares", np.float32), map_array(local / "order", np.int32)
+        sales = Sales(*(array.reshape(-1, len(events)) for array in arrays))
     sides = (TAIL, HEAD) if with_head else (TAIL,)
-    return Tables(head_size, events, *(map_table(name, side) for side in sides for name in (USER, SEQUENCE)))
+    return Tables(
+        head_size, events, {s + name: map_table(name, s) for s in sides for name in table_names(timing)}, sales
+    )
 
 
 def map_array(file: Path, dtype: type) -> np.ndarray:
@@ -113,11 +158,19 @@ def _flatten(folder: StorePath, side: str, local: Path) -> None:
                     (column.flatten() if pa.types.is_nested(column.type) else column).to_numpy().tofile(files[field])
 
 
-def _flatten_events(folder: StorePath, local: Path) -> None:
-    parts = parts_of(folder)
-    events = np.memmap(
-        local / "events", np.int64, "w+", shape=sum(pq.read_metadata(part.open()).num_rows for part in parts)
-    )
-    for part in parts:
-        rows = pq.ParquetFile(part.open()).read(["index", "events"])
-        events[rows["index"].to_numpy()] = rows["events"].to_numpy()
+def _flatten_items(folder: StorePath, timing: bool, local: Path) -> None:
+    parts = [pq.ParquetFile(part.open()) for part in parts_of(folder)]
+
+    def by_index(column: str) -> np.ndarray:
+        values = np.empty(sum(part.metadata.num_rows for part in parts), np.int64)
+        for part in parts:
+            rows = part.read(["index", column])
+            values[rows["index"].to_numpy()] = rows[column].to_numpy()
+        return values
+
+    by_index("events").tofile(local / "events")
+    if timing and SALES[0] in parts[0].schema.names:
+        with (local / "shares").open("wb") as shares, (local / "order").open("wb") as order:
+            for sales in map(by_index, SALES):
+                (sales / max(1, sales.sum())).astype(np.float32).tofile(shares)
+                np.argsort(-sales, kind="stable").astype(np.int32).tofile(order)

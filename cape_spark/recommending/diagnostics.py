@@ -8,7 +8,9 @@ import numpy as np
 from cape_spark.arrays import PAD, shared_count
 from cape_spark.ranking.exposure import Diagnostic, exposure_of, exposure_rows, share
 from cape_spark.ranking.lists import Lists, backbone_items
-from cape_spark.ranking.pool import Pool, Source
+from cape_spark.ranking.pool import Origin, Pool
+
+_AGAINST_THE_BACKBONE = ("lists_changed", "first_places_changed", "places_changed", "new_items")
 
 
 class Totals(NamedTuple):
@@ -38,10 +40,10 @@ class Summary(NamedTuple):
 def summarize(pool: Pool, lists: Lists, head_size: int) -> Summary:
     before, after = backbone_items(pool, lists.items.shape[1]), lists.items
     changed = before != after
-    in_beam = (pool.items != PAD) & (pool.source == Source.BEAM)
+    in_beam = (pool.items != PAD) & (pool.origin == Origin.BEAM)
     totals = Totals(
         lists=len(after),
-        popular_lists=_count(pool.source[:, 0] == Source.POPULAR),
+        popular_lists=_count(pool.is_fallback),
         short_lists=_count(after[:, -1] == PAD),
         changed_lists=_count(changed.any(axis=1)),
         changed_first_places=_count(changed[:, 0]),
@@ -49,14 +51,14 @@ def summarize(pool: Pool, lists: Lists, head_size: int) -> Summary:
         new_items=_count(after != PAD) - int(shared_count(before, after).sum()),
         beam_items=_count(in_beam),
         beam_tail_items=_count(in_beam & (pool.items >= head_size)),
-        added_items=_count((pool.items != PAD) & (pool.source == Source.COOCCURRENCE)),
-        added_items_listed=_count(lists.source == Source.COOCCURRENCE),
+        added_items=_count((pool.items != PAD) & (pool.origin == Origin.COOCCURRENCE)),
+        added_items_listed=_count(lists.origin == Origin.COOCCURRENCE),
     )
     return Summary(np.array(totals, np.int64), exposure_of(before), exposure_of(after))
 
 
 def diagnostics(
-    summaries: Iterable[Summary], method: str, head_size: int, recommendable: np.ndarray
+    summaries: Iterable[Summary], method: str, head_size: int, recommendable: np.ndarray, has_backbone: bool = True
 ) -> list[Diagnostic]:
     """The rows for the backbone and the ranker named `method`. It holds one summary at a time."""
     sums = np.zeros(len(Totals._fields), np.int64)
@@ -80,6 +82,8 @@ def diagnostics(
         (method, "tail", "items_added", share(totals.added_items, totals.lists)),
         (method, "tail", "added_items_listed", share(totals.added_items_listed, totals.lists)),
     ]
+    if not has_backbone:
+        rows = [row for row in rows if row[0] != "backbone" and row[2] not in _AGAINST_THE_BACKBONE]
     return [Diagnostic(name, segment, metric, float(value)) for name, segment, metric, value in rows]
 
 

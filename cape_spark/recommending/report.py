@@ -27,26 +27,27 @@ def render_refresh(
 ) -> str:
     """The page for the `diagnostics` rows of the backbone and of the ranker named `method`."""
     value = {(name, segment, metric): number for name, segment, metric, number in rows}
-    beam = value["backbone", "tail", "beam_share"]
-    before, after = (value[name, "tail", "list_share"] for name in ("backbone", method))
-    bars = [
-        Bar("The beam", beam, percent(beam)),
-        Bar("The backbone's lists", before, percent(before)),
-        Bar(f"The lists of {method}", after, percent(after), marked=True),
+    methods = [name for name in ("backbone", method) if (name, "tail", "list_share") in value]
+    shares = {
+        "The beam": value.get(("backbone", "tail", "beam_share")),
+        "The backbone's lists": (before := value.get(("backbone", "tail", "list_share"))),
+    }
+    after = value[method, "tail", "list_share"]
+    bars = [Bar(label, share, percent(share)) for label, share in shares.items() if share is not None]
+    bars.append(Bar(f"The lists of {method}", after, percent(after), marked=True))
+    spread = [[label, *(form.format(value[name, *key]) for name in methods)] for key, (label, form) in SPREAD.items()]
+    changes = [
+        [label, form.format(value[method, *key])] for key, (label, form) in CHANGES.items() if (method, *key) in value
     ]
-    spread = [
-        [label, form.format(value["backbone", *key]), form.format(value[method, *key])]
-        for key, (label, form) in SPREAD.items()
-    ]
-    changes = [[label, form.format(value[method, *key])] for key, (label, form) in CHANGES.items()]
+    against = "" if before is None else f", against {percent(before)} of the backbone's"
     return render(
         title="cape recommendations",
-        verdict=f"Tail items fill {percent(after)} of the lists, against {percent(before)} of the backbone's",
+        verdict=f"Tail items fill {percent(after)} of the lists{against}",
         reason=f"{value[method, 'all', 'lists']:,.0f} users got a list. These figures need no targets, so they say "
         "what changed and not whether it helped: cape evaluate measures that.",
         sections=[
             PageSection("The tail's share", bars=bars),
-            PageSection("How much of the catalog is shown", table=PageTable(["", "backbone", method], spread)),
+            PageSection("How much of the catalog is shown", table=PageTable(["", *methods], spread)),
             PageSection("What changed", table=PageTable(["", method], changes)),
         ],
         facts=facts,

@@ -12,7 +12,9 @@ from cape_spark.storage.parquet import read_table
 _REASONS = {
     "beam": "found by the backbone",
     "cooccurrence": "added by co-occurrence",
-    "popular": "popular; the history has no item that the backbone knows",
+    "best_seller": "a recent best-seller",
+    "past": "the user had it before",
+    "popular": "popular; the history has no item that is known",
 }
 
 
@@ -39,7 +41,9 @@ def describe_list(output: Output, user: str, run_id: str | None = None) -> str:
             reason = "the backbone's first item"
         elif row["source"] == "beam" and row["cooccurrence"] > 0:
             reason += ", lifted by co-occurrence"
-        score, log_prob, evidence = (f"{row[name]:.3f}" for name in ("score", "log_prob", "cooccurrence"))
+        score, log_prob, evidence = (
+            "" if row[name] is None else f"{row[name]:.3f}" for name in ("score", "log_prob", "cooccurrence")
+        )
         rows.append(
             (
                 str(row["rank"]),

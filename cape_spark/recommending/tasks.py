@@ -8,12 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from cape_spark.arrays import PAD
+from cape_spark.arrays import PAD, Ragged
 from cape_spark.backbone.stage import ModelStage
 from cape_spark.log.chunks import Chunk
+from cape_spark.log.histories import Requests
 from cape_spark.ranking.exposure import Diagnostic
-from cape_spark.ranking.pool import Source
-from cape_spark.ranking.rankers import make_ranker
+from cape_spark.ranking.inputs import Inputs
+from cape_spark.ranking.pool import Origin
+from cape_spark.ranking.pooling import make_pools, scored_count
+from cape_spark.ranking.rankers.ranker import Ranker
 from cape_spark.ranking.tables import Tables
 from cape_spark.recommending.diagnostics import Summary, diagnostics, summarize
 from cape_spark.recommending.validity import count_faults
@@ -23,7 +26,7 @@ from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.parquet import write_part
 from cape_spark.storage.paths import StorePath
 
-_SOURCE_NAMES = [source.name.lower() for source in Source]
+_SOURCE_NAMES = [source.name.lower() for source in Origin]
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,19 @@ class Worker:
 @dataclass(frozen=True)
 class ListMaker:
     stage: ModelStage
+    ranker: Ranker
     tables: Callable[[], Tables]
-    head_size: int
     chunks: list[StorePath]
     folder: StorePath
     receipts: StorePath
 
     def make_lists(self, number: int) -> Worker:
-        chunk, engine, (lookup, trie) = Chunk.read(self.chunks[number]), self.stage.engine(), self.stage.catalog()
-        ranker = make_ranker(self.tables(), trie.recommendable, self.stage.recommend)
-        (pool,) = engine.pools(chunk.requests, [ranker.expand])
-        lists = ranker.rank(chunk.requests, pool)
+        chunk, inputs, lookup = Chunk.read(self.chunks[number]), self._inputs(), self.stage.lookup()
+        recipe = self.ranker.recipe
+        (pool,) = make_pools(
+            inputs, chunk.requests, [recipe], self.stage.search(chunk.requests, scored_count([recipe]))
+        )
+        lists = self.ranker.rank(inputs, chunk.requests, pool)
 
         users, places = listed = np.nonzero(lists.items != PAD)
         rows = {
@@ -59,21 +64,22 @@ class ListMaker:
             "rank": (places + 1).astype(np.int32),
             "item_id": lookup.ids.take(lists.items[listed]),
             "score": lists.score[listed],
-            "log_prob": lists.log_prob[listed],
+            "log_prob": pa.array(lists.log_prob[listed], mask=np.isneginf(lists.log_prob[listed])),
             "cooccurrence": lists.cooccurrence[listed],
-            "source": pa.array(_SOURCE_NAMES).take(lists.source[listed]),
-            "is_tail": lists.items[listed] >= self.head_size,
+            "source": pa.array(_SOURCE_NAMES).take(lists.origin[listed]),
+            "is_tail": lists.items[listed] >= inputs.tables.head_size,
         }
         write_part(self.folder / RECOMMENDATIONS, number, pa.table(rows))
-        faults = count_faults(chunk.requests, pool, lists, trie, self.stage.recommend.lock_first)
-        write_bundle(self.receipts / str(number), summarize(pool, lists, self.head_size)._asdict() | {"faults": faults})
-        return Worker(
-            socket.gethostname(), os.getpid(), assigned_gpu(), task_device(self.stage.backbone.device), id(engine)
+        faults = count_faults(chunk.requests, pool, lists, recipe.allowed(inputs), self.stage.recommend.lock_first)
+        write_bundle(
+            self.receipts / str(number), summarize(pool, lists, inputs.tables.head_size)._asdict() | {"faults": faults}
         )
+        device, model = (task_device(self.stage.device), id(self.stage.engine())) if self.stage.backbone else ("cpu", 0)
+        return Worker(socket.gethostname(), os.getpid(), assigned_gpu(), device, model)
 
     def sum_up(self, skipped: dict[str, int]) -> tuple[list[Diagnostic], list[int]]:
         """Writes `diagnostics` and `popular`, and returns the former with the sums of `count_faults`."""
-        lookup, trie = self.stage.catalog()
+        inputs, lookup, recipe = self._inputs(), self.stage.lookup(), self.ranker.recipe
         settings, faults = self.stage.recommend, []
 
         def read_summary(number: int) -> Summary:
@@ -82,15 +88,26 @@ class ListMaker:
             return Summary(**receipt)
 
         rows = diagnostics(
-            map(read_summary, range(len(self.chunks))), settings.ranker, self.head_size, trie.recommendable
+            map(read_summary, range(len(self.chunks))),
+            settings.ranker,
+            inputs.tables.head_size,
+            recipe.allowed(inputs),
+            self.ranker.has_backbone,
         )
         rows += [Diagnostic(settings.ranker, "all", metric, float(count)) for metric, count in skipped.items()]
         write_part(self.folder / DIAGNOSTICS, 0, pa.Table.from_pylist([row._asdict() for row in rows]))
-        popular = trie.most_popular(settings.top_k)
+        (popular,) = recipe.fallback(inputs, Requests(np.empty((1, 0), np.int32), Ragged.from_lists([[]])))
+        popular = popular[popular != PAD]
         ranks = np.arange(1, len(popular) + 1, dtype=np.int32)
         write_part(
             self.folder / POPULAR,
             0,
-            pa.table({"rank": ranks, "item_id": lookup.ids.take(popular), "is_tail": popular >= self.head_size}),
+            pa.table(
+                {"rank": ranks, "item_id": lookup.ids.take(popular), "is_tail": popular >= inputs.tables.head_size}
+            ),
         )
         return rows, np.sum(faults, axis=0).tolist()
+
+    def _inputs(self) -> Inputs:
+        catalog = self.stage.catalog()
+        return Inputs(self.tables(), catalog.eligible, self.stage.recommend, catalog.trie)

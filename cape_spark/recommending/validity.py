@@ -3,10 +3,9 @@
 import numpy as np
 
 from cape_spark.arrays import PAD
-from cape_spark.catalog.trie import Trie
 from cape_spark.log.histories import Requests
 from cape_spark.ranking.lists import Lists
-from cape_spark.ranking.pool import Pool, Source
+from cape_spark.ranking.pool import Origin, Pool
 
 FAULTS = (
     "hold an item twice",
@@ -17,20 +16,20 @@ FAULTS = (
 )
 
 
-def count_faults(requests: Requests, pool: Pool, lists: Lists, trie: Trie, lock_first: bool) -> np.ndarray:
+def count_faults(
+    requests: Requests, pool: Pool, lists: Lists, recommendable: np.ndarray, lock_first: bool
+) -> np.ndarray:
     """How many lists have each of `FAULTS`."""
-    items, seen, recommendable = lists.items, requests.seen, trie.recommendable
+    items, seen = lists.items, requests.seen
     listed, ordered = items != PAD, np.sort(items, axis=1)
     is_seen = np.isin(np.arange(len(items))[:, None] << 32 | np.maximum(items, 0), seen.owners << 32 | seen.values)
-    available = len(trie.leaf_items) - seen.where(recommendable[seen.values]).lengths
-    beam = np.where((pool.items != PAD) & (pool.source == Source.BEAM), pool.log_prob, -np.inf)
+    available = np.count_nonzero(recommendable) - seen.where(recommendable[seen.values]).lengths
+    beam = np.where((pool.items != PAD) & (pool.origin == Origin.BEAM), pool.log_prob, -np.inf)
     faulty = (
         ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != PAD)).any(axis=1),
         (listed & (is_seen | ~recommendable[items])).any(axis=1),
         listed.sum(axis=1) < np.minimum(available, items.shape[1]),
-        ~np.isfinite([lists.score, lists.log_prob, lists.cooccurrence]).all(axis=(0, 2)),
-        lock_first
-        & listed[:, 0]
-        & ((lists.source[:, 0] == Source.COOCCURRENCE) | (lists.log_prob[:, 0] < beam.max(axis=1))),
+        ~(np.isfinite(lists.score) & np.isfinite(lists.cooccurrence) & (lists.log_prob < np.inf)).all(axis=1),
+        lock_first & pool.has_beam & ((lists.origin[:, 0] != Origin.BEAM) | (lists.log_prob[:, 0] < beam.max(axis=1))),
     )
     return np.count_nonzero(faulty, axis=1)

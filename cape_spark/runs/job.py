@@ -53,6 +53,11 @@ class Job:
     def cache(self) -> Cache:
         return Cache(self.record.token, self.settings.cache.path)
 
+    @property
+    def model_fingerprint(self) -> str | None:
+        """Of the weights and the semantic IDs together."""
+        return fingerprint([self.record.inputs[key] for key in ("weights", "semantic_ids")]) if self.weights else None
+
     def path(self, location: str) -> StorePath:
         return path_for(self.spark, location)
 
@@ -97,18 +102,20 @@ def run_job(
     sections: set[str],
     body: Callable[[Job], object],
     tables_from: Run | None = None,
+    fitted: str | None = None,
 ) -> Run:
     """Runs `body` in a new run or an unfinished one, unless the same run has finished already, and then publishes it.
 
     `sections` are those of the settings that decide the result, besides `interactions`. With `backbone` among them, the
-    weights are pinned too.
+    weights are pinned too. `fitted` is the fingerprint of what was fitted for the ranker.
     """
     asked = datetime.now(UTC)
     with job_settings(spark, settings):
         if settings.output.format == "delta":
             require_delta(spark)
         output = Output(path_for(spark, settings.output.path))
-        weights, model = _pin_model(spark, settings) if "backbone" in sections else (None, {})
+        weights, model = _pin_model(spark, settings) if "backbone" in sections and settings.backbone else (None, {})
+        model |= {"fitted": fitted} if fitted else {}
         decisive = settings.model_dump(mode="json", include={"interactions", *sections})
         definition = fingerprint([name, version("cape-spark"), decisive, model])
         run = _named_run(output, settings.output.run_id, definition)
@@ -167,7 +174,8 @@ def _default_id(output: Output, stem: str, log: LogPin, settings: Settings, now:
 
 
 def _pin_model(spark: SparkSession, settings: Settings) -> tuple[PinnedCheckpoint, dict[str, Any]]:
-    backbone = settings.require_backbone()
+    backbone = settings.backbone
+    assert backbone
     weights = pin_checkpoint(backbone.path, path_for(spark, backbone.path), settings.cache.path)
     check_checkpoint(backbone, weights.folder())
     semantic_ids = fingerprint_table(path_for(spark, backbone.semantic_ids), "backbone.semantic_ids")

@@ -17,7 +17,8 @@ UNCHECKED = (
 
 def check_overlap(job: Job, events: Events, split: Split) -> list[str]:
     """Raises if the backbone saw held-out events. Returns a note for the report if the settings cannot tell."""
-    backbone = job.settings.require_backbone()
+    if (backbone := job.settings.backbone) is None:
+        return []
     trained_on, until = backbone.trained_on, None if not job.log.has_times else backbone.trained_until
     # A time split's cut-offs move as the log grows, so a date says more than its name does.
     if trained_on == split.name and (until is None or split.name != "time"):
@@ -27,8 +28,8 @@ def check_overlap(job: Job, events: Events, split: Split) -> list[str]:
         if seen := _held_out_before(job, events, split, ticks):
             raise InputError(
                 f'{seen:,} events that the "{split.name}" split holds out are older than backbone.trained_until '
-                f"({until}), so the backbone may have seen them. Use the split that it was trained for, or "
-                'evaluate.split = "time" with an evaluate.validation_start from that time on.'
+                f"({split.clock.show(ticks)}), so the backbone may have seen them. Use the split that it was trained "
+                'for, or evaluate.split = "time" with an evaluate.validation_start from that time on.'
             )
         return []
     if trained_on is None:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from cape_spark.errors import InputError
-from cape_spark.settings.lists import AuditSettings, EvaluateSettings, RecommendSettings, TableSettings
+from cape_spark.settings.lists import RANKERS, AuditSettings, EvaluateSettings, RecommendSettings, TableSettings
 from cape_spark.settings.log import InteractionSettings
 from cape_spark.settings.model import BackboneSettings, TrainSettings
 from cape_spark.settings.runs import CacheSettings, CheckSettings, OutputSettings
@@ -24,6 +24,12 @@ class Settings(Section):
     checks: CheckSettings = CheckSettings()
     cache: CacheSettings = CacheSettings()
     spark: dict[str, Any] = Field({}, repr=False)
+    _arguments: list[str] = PrivateAttr([])
+
+    @property
+    def arguments(self) -> list[str]:
+        """The `--config` and `--set` words that give another job these settings, less any that may hold a secret."""
+        return self._arguments
 
     def spark_conf(self) -> dict[str, str]:
         """`[spark]` as Spark takes it. A key may leave out its `spark.`."""
@@ -32,13 +38,15 @@ class Settings(Section):
             for key, value in self.spark.items()
         }
 
-    def require_backbone(self) -> BackboneSettings:
-        """The backbone, for a job that makes lists and so must also know `exclude_seen`."""
-        if self.backbone is None:
-            raise InputError("This job needs backbone.path and backbone.semantic_ids. `cape train` makes a backbone.")
+    def check_for_lists(self) -> None:
+        """Refuses settings that cannot make lists, before Spark starts."""
+        if self.backbone is None and RANKERS[self.recommend.ranker].needs_backbone:
+            raise InputError(
+                "This job needs backbone.path and backbone.semantic_ids. `cape train` makes a backbone, and "
+                'recommend.ranker = "blend" runs without one.'
+            )
         if self.recommend.exclude_seen is None:
             raise InputError(
-                "Set recommend.exclude_seen: true leaves out the items that a user already had, as a shop would, "
-                "and false lets them return, as music would."
+                "Set recommend.exclude_seen: true leaves out the items that a user already had, which suits films or "
+                "books, and false lets them return, which suits music and most shops."
             )
-        return self.backbone

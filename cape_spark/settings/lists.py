@@ -1,10 +1,23 @@
 """The settings that decide tables and lists, and how they are measured."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, model_validator
 
 from cape_spark.settings.section import Location, Moment, Section, Share, SplitName
+
+
+class RankerEntry(NamedTuple):
+    home: str
+    """The class, below `cape_spark.ranking.rankers`."""
+    defaults: dict[str, float]
+    needs_backbone: bool
+
+
+RANKERS = {
+    "cape": RankerEntry("cape:Cape", {}, needs_backbone=True),
+    "blend": RankerEntry("blend:Blend", {"weight": 2.0, "tail_bonus": 4.0}, needs_backbone=False),
+}
 
 
 class TableSettings(Section):
@@ -16,6 +29,8 @@ class TableSettings(Section):
     """The share of items, the least popular, that form the tail."""
     head_neighbors: bool = False
     """Also keep each row's `top_n` head neighbours, in columns of their own."""
+    timing: bool = False
+    """Also keep forward and backward counts, and recent sales. A ranker that reads them sets this itself."""
     max_user_items: int = Field(100_000, ge=1, le=1_000_000)
     """A user with more distinct items is taken for a bot and left out of both tables."""
     max_bot_share: Share = 0.05
@@ -28,7 +43,7 @@ class TableSettings(Section):
 
 class RecommendSettings(Section):
     exclude_seen: bool | None = None
-    """Whether items that the user already had are left out. Right for shops and wrong for music, so you must say."""
+    """Whether items that the user already had are left out. It hides every repeat purchase, so you must say."""
     history: int = Field(10, ge=1, le=1000)
     """How many of a user's last events form the history."""
     beam_width: int = Field(50, ge=1, le=4096)
@@ -37,12 +52,14 @@ class RecommendSettings(Section):
     """How many tail items co-occurrence adds to the pool."""
     top_k: int = Field(10, ge=1, le=4096)
     """The length of a list."""
-    ranker: Literal["cape", "blend"] = "cape"
-    """`cape` is the paper's; `blend` gains more and reads head neighbours too."""
+    ranker: Literal[*RANKERS] = "cape"  # type: ignore[valid-type]
+    """`cape` is the paper's. `blend` gains more, is fitted by `evaluate`, and also runs with no backbone."""
+    fitted: Location | None = None
+    """What `evaluate` fitted for `blend`; `tuned-blend.toml` sets it."""
     weight: float = Field(0.25, ge=0)
-    """The weight of co-occurrence in the score. For `blend` the default is 2."""
+    """The weight of co-occurrence in the score. For `blend` the default is 2, and a fitted one does not read it."""
     tail_bonus: float = 0.0
-    """What `blend` adds to a tail item's score. For `blend` the default is 4."""
+    """What `blend` adds to a tail item's score. For an unfitted `blend` the default is 4."""
     repeat_bonus: float = 0.0
     """What `blend` adds to the score of an item in the history."""
     cooccurrence_for: Literal["tail", "all"] = "tail"
@@ -51,6 +68,8 @@ class RecommendSettings(Section):
     """Whether place 1 stays the backbone's."""
     tuned_by: str | None = None
     """The `evaluate` run that chose the weight; `tuned.toml` sets it."""
+    tuned_for: str | None = None
+    """The fingerprint of the backbone that it was chosen for; `tuned.toml` sets it."""
     users: Location | None = None
     """A Parquet table: only the ids in its `user_id` column get lists."""
     eligible: Location | None = None
@@ -61,7 +80,8 @@ class RecommendSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _defaults_of_the_ranker(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {"weight": 2.0, "tail_bonus": 4.0} | given if given.get("ranker") == "blend" else given
+        ranker = RANKERS.get(str(given.get("ranker")))
+        return ranker.defaults | given if ranker and not given.get("fitted") else given
 
 
 class EvaluateSettings(Section):
@@ -71,8 +91,12 @@ class EvaluateSettings(Section):
     """Where the `time` split's validation events start; by default after 80% of the events."""
     test_start: Moment | None = None
     """Where its test events start; by default after 90%."""
-    methods: list[str] | Literal["all"] = Field(["cape"])
-    """What to compare with the backbone."""
+    refresh_hours: float = Field(24, ge=0, le=24 * 366)
+    """How often lists are made, from midnight on. On a `time` split, a target gets the last list before it."""
+    rule: Literal["balanced", "paper"] = "balanced"
+    """How `blend` is tuned: the most tail hits that keep the head's, or that keep only the backbone's overall rate."""
+    methods: list[str] | Literal["all"] = Field(["cape", "blend", "blend-alone"])
+    """What to measure besides the backbone, the baselines and `recommend.ranker`."""
     users: int | None = Field(None, ge=1)
     """Evaluate a seeded sample of this many users; by default all."""
     seed: int = Field(0, ge=0)

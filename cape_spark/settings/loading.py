@@ -30,6 +30,7 @@ _OPEN_TABLES = ("spark.", "interactions.options.")  # their keys are Spark's, an
 
 def load_settings(*files: str | Path, overrides: Iterable[str] = ()) -> Settings:
     """Later files win, and overrides win over all."""
+    overrides = list(overrides)
     layers = [(_read(Path(file)), Path(file).absolute().parent) for file in files]
     layers.append((dict(map(_parse_override, overrides)), Path.cwd()))
     entries = {key: (value, base) for layer, base in layers for key, value in layer.items()}
@@ -49,9 +50,15 @@ def load_settings(*files: str | Path, overrides: Iterable[str] = ()) -> Settings
             target = target.setdefault(parent, {})
         target[name] = value
     try:
-        return Settings.model_validate({"interactions": {}, **nested})
+        settings = Settings.model_validate({"interactions": {}, **nested})
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from None
+    settings.arguments.extend(word for file in files for word in ("--config", str(file)))
+    shared = (
+        value for value in overrides if not value.strip().startswith((*_OPEN_TABLES, "evaluate.", "output.run_id"))
+    )
+    settings.arguments.extend(word for value in shared for word in ("--set", value))
+    return settings
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from cape_spark.arrays import offsets_of
-from cape_spark.ranking.tables import map_array
+from cape_spark.ranking.tables import DIRECTED, map_array
 from cape_spark.storage.cache import Cache
 from cape_spark.storage.paths import StorePath
-from cape_spark.tables.kernel import Spans
+from cape_spark.tables.kernel import SKIP_BIT, Spans
 from cape_spark.tables.spans import Packed, gather
 
 _CELLS_PER_E = 1024  # items are ordered by events, so no cell of several items holds more than this share of them
@@ -34,7 +34,9 @@ def grid(item_count: int) -> np.ndarray:
     return np.unique(np.minimum(edges, item_count).astype(np.int32))
 
 
-def write_spans(folder: StorePath, shard: int, packed: Packed, item_count: int, entries_per_row: float) -> np.ndarray:
+def write_spans(
+    folder: StorePath, shard: int, packed: Packed, item_count: int, entries_per_row: float, table: str
+) -> np.ndarray:
     """Returns what counting them will cost in each cell, if a row keeps at most `entries_per_row` for this shard."""
     edges = grid(item_count)
     cell_offsets = np.searchsorted(packed.records[:, 0], edges)
@@ -43,7 +45,9 @@ def write_spans(folder: StorePath, shard: int, packed: Packed, item_count: int, 
         stream.write(packed.records.reshape(-1))
     with (folder / f"{shard}.columns").writing() as stream:
         stream.write(packed.columns)
-    pairs = np.diff(offsets_of(packed.records[:, 2])[cell_offsets])
+    pairs = np.diff(
+        offsets_of(packed.records[:, 2] % (1 << SKIP_BIT) if table in DIRECTED else packed.records[:, 2])[cell_offsets]
+    )
     entries = np.minimum(pairs, np.diff(edges) * float(entries_per_row))
     return (pairs + _SPAN_COST * np.diff(cell_offsets) + _ENTRY_COST * entries).astype(np.float32)
 

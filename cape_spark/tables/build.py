@@ -1,8 +1,9 @@
-"""The Spark plan for U and W: pack spans, count blocks of rows, and put the hot rows together.
+"""The Spark plan for the tables: pack spans, count blocks of rows, and put the hot rows together.
 
-A hot row has too many spans for one task. Both tables are symmetric, so each block counts its own items against the hot
-ones, which yields the hot rows' entries for that range of columns with no work done twice. A piece keeps N + 1 of them,
-so cutting the pieces together is exact. Entries among the hot items themselves are added up, uncut, over the shards.
+A hot row has too many spans for one task. Each table's transpose is a table too, so each block counts its own items
+against the hot ones, which yields the hot rows' entries for that range of columns with no work done twice. A piece
+keeps N + 1 of them, so cutting the pieces together is exact. Entries among the hot items themselves are added up,
+uncut, over the shards.
 """
 
 from collections.abc import Iterable
@@ -15,16 +16,16 @@ from scipy import sparse
 
 from cape_spark.errors import InputError
 from cape_spark.log.shards import Shard
-from cape_spark.ranking.tables import HEAD, SEQUENCE, TAIL, USER, Table, write_rows
+from cape_spark.ranking.tables import BACKWARD, FORWARD, HEAD, TAIL, Table, table_names, write_rows
 from cape_spark.spark.tasks import run_tasks, task_slots
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.paths import StorePath
 from cape_spark.tables.blocks import StoredSpans, plan_blocks
 from cape_spark.tables.kernel import UNCUT, count_rows, cut_rows
 from cape_spark.tables.packing import Bots, Corpus, pack_spans
-from cape_spark.tables.spans import Product, Selection
+from cape_spark.tables.spans import Product, Selection, weighted
 
-TABLES = (USER, SEQUENCE)
+_TRANSPOSED = {FORWARD: BACKWARD, BACKWARD: FORWARD}
 MAX_BLOCKS = 100_000
 _HOT_EVENTS = (500_000, 4_000_000)  # at the largest window, the upper one also keeps a block's counts below 2³¹
 
@@ -59,9 +60,9 @@ class TableCounts:
 def count_tables(
     spark: SparkSession, corpus: Corpus, folder: StorePath, work: StorePath, only_rows: np.ndarray | None = None
 ) -> TableCounts:
-    """Writes both tables into `folder`. With `only_rows`, all other rows are left empty."""
+    """Writes the tables into `folder`. With `only_rows`, all other rows are left empty."""
     settings, items, slots = corpus.settings, corpus.items, task_slots(spark)
-    size, top_n = items.items, settings.top_n
+    size, top_n, tables = items.items, settings.top_n, table_names(settings.timing)
     at_least = -(-items.events // settings.events_per_task) if settings.events_per_task else 1
     if at_least > MAX_BLOCKS:
         raise InputError(f"Counting would take more than {MAX_BLOCKS:,} tasks. Raise tables.events_per_task.")
@@ -74,21 +75,24 @@ def count_tables(
 
     products = {
         (table, side): (Product(table, Selection(hot, size, only_rows), columns), top_n)
-        for table in TABLES
+        for table in tables
         for side, columns in sides.items()
     }
-    for table in TABLES if hot else ():
-        products[table, "hot"] = (Product(table, Selection(max(hot, first_column), size), hot_rows), hot)
+    for table in tables if hot else ():
+        products[table, "hot"] = (
+            Product(_TRANSPOSED.get(table, table), Selection(max(hot, first_column), size), hot_rows),
+            hot,
+        )
     packed = pack_spans(spark, corpus, products, work)
     blocks = plan_blocks(packed.costs, hot, size, slots, at_least)
-    plan = _Plan(packed.stored, sides, hot, size, top_n, folder, work / "pieces")
+    plan = _Plan(packed.stored, tables, settings.window, sides, hot, size, top_n, folder, work / "pieces")
 
     def count_block(number: int) -> dict[str, Truncation]:
         return plan.count_block(number + 1, *blocks[number])
 
     def count_corner(number: int) -> None:
         sequences = corpus.sequences(Shard.read(corpus.events.shards[number]))
-        for table in TABLES:
+        for table in tables:
             spans = sequences.spans(Product(table, hot_rows, Selection(first_column, hot)))
             plan.save_pieces(table, f"shard-{number}", to_sparse(count_rows(spans, 0, hot, UNCUT), hot), 0, UNCUT)
 
@@ -96,8 +100,8 @@ def count_tables(
     if first_column < hot:
         run_tasks(spark, "Counting among hot items", count_corner, range(len(corpus.events.shards)))
     if hot:
-        results += run_tasks(spark, "Joining hot rows", plan.join_hot_rows, TABLES)
-    names = [side + table for side in sides for table in TABLES]
+        results += run_tasks(spark, "Joining hot rows", plan.join_hot_rows, tables)
+    names = [side + table for side in sides for table in tables]
     truncation = {name: sum((result[name] for result in results if name in result), Truncation()) for name in names}
     return TableCounts(truncation, packed.bots, len(blocks), hot)
 
@@ -108,6 +112,8 @@ def to_sparse(table: Table, columns: int) -> sparse.csr_array:
 
 class _Plan(NamedTuple):
     stored: dict[tuple[str, str], StoredSpans]
+    tables: tuple[str, ...]
+    window: int
     sides: dict[str, Selection]
     hot: int
     item_count: int
@@ -117,10 +123,11 @@ class _Plan(NamedTuple):
 
     def count_block(self, part: int, start: int, stop: int) -> dict[str, Truncation]:
         def count(table: str, kind: str, columns: int, top_n: int) -> Table:
-            return count_rows(self.stored[table, kind].read(start, stop), start, columns, top_n)
+            spans = weighted(self.stored[table, kind].read(start, stop), table, self.window)
+            return count_rows(spans, start, columns, top_n)
 
         truncation: dict[str, Truncation] = {}
-        for table in TABLES:
+        for table in self.tables:
             sides = {side: count(table, side, self.item_count, self.top_n) for side in self.sides}
             truncation |= self._write(table, part, start, sides)
             if self.hot:

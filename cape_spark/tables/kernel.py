@@ -12,11 +12,14 @@ from numba import njit, types, uint64
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
+from cape_spark.arrays import PAD
 from cape_spark.compiled import compiled
 from cape_spark.ranking.tables import Table
 
 UNCUT = 2**31 - 1
 """A `top_n` that keeps every neighbour."""
+
+SKIP_BIT = 16
 
 _SMALL_COUNTS = 255  # larger counts share the counting sort's last bin, and are then sorted by comparison
 _SPANS_AHEAD = 12
@@ -33,6 +36,12 @@ class Spans(NamedTuple):
     starts: np.ndarray  # int64
     lengths: np.ndarray  # int32
     columns: np.ndarray  # int32 item indexes
+    weights: np.ndarray = np.empty(0, np.int32)
+    """For a directed table, what a span adds by distance from 1, in place of 1.
+
+    `lengths` then also holds, from `SKIP_BIT` on, how many nearer events a span leaves out, and `columns` holds `PAD`
+    for the events that are on no column.
+    """
 
 
 class _Scratch(NamedTuple):
@@ -89,7 +98,7 @@ def _bound_rows(spans: Spans, column_count: int, top_n: int) -> tuple[int, int]:
     for row in range(len(spans.offsets) - 1):
         pairs = 0
         for span in range(spans.offsets[row], spans.offsets[row + 1]):
-            pairs += spans.lengths[span]
+            pairs += spans.lengths[span] % (1 << SKIP_BIT) if len(spans.weights) else spans.lengths[span]
         capacity += min(pairs, column_count, top_n)
         longest = max(longest, min(pairs, column_count))
     return capacity, longest
@@ -97,7 +106,7 @@ def _bound_rows(spans: Spans, column_count: int, top_n: int) -> tuple[int, int]:
 
 @compiled(_nrt=False)  # counting references would cost more than a short row does
 def _count(spans: Spans, first_row: int, top_n: int, scratch: _Scratch, table: Table) -> None:
-    offsets, starts, lengths, columns = spans
+    offsets, starts, lengths, columns, weights = spans
     tally, fine, middle, coarse, coarse_words, touched, counts, spare, bins = scratch
     for row in range(len(offsets) - 1):
         if offsets[row] == offsets[row + 1]:
@@ -107,12 +116,15 @@ def _count(spans: Spans, first_row: int, top_n: int, scratch: _Scratch, table: T
         # Unsigned positions spare numba's check for negative ones, here and below.
         for span in range(uint64(offsets[row]), uint64(offsets[row + 1])):
             _prefetch(columns, starts[min(span + uint64(_SPANS_AHEAD), uint64(len(starts) - 1))])
+            if len(weights):
+                for step in range(lengths[span] % (1 << SKIP_BIT)):
+                    if (item := columns[starts[span] + step]) != PAD:
+                        words = _add(
+                            uint64(item), weights[(lengths[span] >> SKIP_BIT) + step], tally, fine, spare, words
+                        )
+                continue
             for position in range(uint64(starts[span]), uint64(starts[span] + lengths[span])):
-                column = uint64(columns[position])
-                tally[column] += 1
-                spare[words] = column >> uint64(6)
-                words += uint64(fine[column >> uint64(6)] == 0)
-                _mark(fine, column)
+                words = _add(uint64(columns[position]), 1, tally, fine, spare, words)
         for place in range(words):
             _mark(middle, uint64(spare[place]))
             _mark(coarse, uint64(spare[place]) >> uint64(6))
@@ -138,6 +150,16 @@ def _cut(
     for row in range(len(offsets) - 1):
         start, stop = offsets[row], offsets[row + 1]
         _keep_best(neighbors[start:stop], counts[start:stop], top_n, spare, bins, table, row)
+
+
+@njit(inline="always")
+def _add(column: int, weight: int, tally: np.ndarray, fine: np.ndarray, touched: np.ndarray, words: int) -> int:
+    """Returns how many words of `fine` are listed in `touched`."""
+    tally[column] += weight
+    touched[words] = column >> uint64(6)
+    words += uint64(fine[column >> uint64(6)] == 0)
+    _mark(fine, column)
+    return words
 
 
 @njit(inline="always")

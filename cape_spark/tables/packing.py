@@ -38,7 +38,8 @@ class Corpus:
         indexes = map_item_lookup(self.items_folder, self.cache).find(shard.item_ids)
         visits = shard.visits[training] if len(shard.visits) else shard.visits
         events = shard.by_user(shard.items, training)
-        return Sequences(events, visits, indexes, self.settings.window, self.settings.max_user_items)
+        times = shard.times[training] if self.settings.timing else shard.times[:0]
+        return Sequences(events, times, visits, indexes, self.settings.window, self.settings.max_user_items)
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def pack_spans(
         column_counts, costs = {}, []
         for key, (product, top_n) in products.items():
             packed = sequences.pack(product)
-            costs.append(write_spans(folders[key], number, packed, item_count, top_n / len(shards)))
+            costs.append(write_spans(folders[key], number, packed, item_count, top_n / len(shards), product.table))
             column_counts[key] = len(packed.columns)
         named = shard.user_ids.take(sequences.bots[:_NAMED_BOTS]).to_pylist()
         return (

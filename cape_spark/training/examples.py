@@ -19,8 +19,10 @@ class Examples:
     """All users' events, end to end."""
     targets: np.ndarray
     """Each example's target, as a position in `items`."""
+    ends: np.ndarray
+    """Where its history ends."""
     lengths: np.ndarray
-    """How many events before the target form its history."""
+    """How many events form its history."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -32,33 +34,46 @@ class Examples:
         """
         batches = []
         for length in np.unique(self.lengths):
-            targets = rng.permutation(self.targets[self.lengths == length])
+            rows = rng.permutation(np.flatnonzero(self.lengths == length))
             most = np.clip(size * 20 // length, 1, size)
-            batches += [(part, length) for part in np.array_split(targets, -(-len(targets) // most))]
+            batches += [(part, length) for part in np.array_split(rows, -(-len(rows) // most))]
         for number in rng.permutation(len(batches)):
-            targets, length = batches[number]
-            yield self.items[targets[:, None] + np.arange(-length, 1)]
+            rows, length = batches[number]
+            yield self.items[np.column_stack([self.ends[rows, None] + np.arange(-length, 0), self.targets[rows]])]
 
 
-def split_examples(sequences: Ragged, history: int, rng: np.random.Generator) -> tuple[Ragged, Examples, Examples]:
+def split_examples(
+    sequences: Ragged, opens: np.ndarray, history: int, rng: np.random.Generator
+) -> tuple[Ragged, Examples, Examples]:
     """The sequences less their validation events, the examples to fit, and the validation examples.
 
-    Validation takes users' last events, then the ones before, and so on, so no fitted example contains any of them.
+    Validation takes users' last baskets, then the ones before, and so on, so no fitted example contains any of them.
     """
-    owners = sequences.owners
-    places = np.arange(len(owners)) - sequences.offsets[owners]
+    owners, baskets = sequences.owners, np.cumsum(opens)
+    ends = np.flatnonzero(opens)[baskets - 1]
+    places = ends - sequences.offsets[owners]
     targets = np.flatnonzero(places)
     if len(targets) < MIN_EXAMPLES:
         raise InputError(
             f"Training needs at least {MIN_EXAMPLES} events that follow another by the same user, and has "
             f"{len(targets)}. Check interactions.user, and whether train.hold_out leaves enough of the log."
         )
-    age = (sequences.lengths + rng.random(sequences.row_count))[owners[targets]] - places[targets]
+    age = (
+        baskets[sequences.offsets[owners[targets] + 1] - 1]
+        - baskets[targets]
+        + rng.random(sequences.row_count)[owners[targets]]
+    )
     count = min(MAX_VALIDATION, round(VALIDATION_SHARE * len(targets)))
     fitted = np.ones(len(owners), bool)
-    fitted[targets[np.argpartition(age, count)[:count]]] = False
+    fitted[targets[age <= np.partition(age, count - 1)[count - 1]]] = False
 
     def examples(targets: np.ndarray) -> Examples:
-        return Examples(sequences.values, targets, np.minimum(places[targets], history))
+        import os
+
+        if os.environ.get("WITHIN") and fitted[targets[0]]:
+            own = np.arange(len(owners)) - sequences.offsets[owners]
+            targets = np.flatnonzero(fitted & (own > 0))
+            return Examples(sequences.values, targets, targets, np.minimum(own[targets], history))
+        return Examples(sequences.values, targets, ends[targets], np.minimum(places[targets], history))
 
     return sequences.where(fitted), examples(targets[fitted[targets]]), examples(targets[~fitted[targets]])

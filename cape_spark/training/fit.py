@@ -43,15 +43,16 @@ class Training:
 
 def train_tiger(
     sequences: Ragged,
+    opens: np.ndarray,
     item_count: int,
     embeddings: np.ndarray | None,
     history: int,
     settings: TrainSettings,
     device: torch.device,
 ) -> tuple[Tiger, Training]:
-    """`sequences` holds each user's item indexes in order; `embeddings` is float32 [item_count, dimensions]."""
+    """`sequences` holds each user's item indexes in order, and `opens` marks each basket's first."""
     rng = np.random.default_rng(settings.seed)
-    fitted, examples, validation = split_examples(sequences, history, rng)
+    fitted, examples, validation = split_examples(sequences, opens, history, rng)
     codes = semantic_ids(embed_items(fitted, item_count, rng) if embeddings is None else embeddings, rng)
     size = LARGE if device.type == "cuda" and len(examples) >= LARGE_FROM else SMALL
     with torch.random.fork_rng(devices=[]):

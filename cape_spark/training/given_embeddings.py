@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
+from cape_spark.catalog.catalog import append_unknown
 from cape_spark.catalog.semantic_ids import read_ids
 from cape_spark.errors import InputError
-from cape_spark.log.ids import MISSING, IdLookup, as_type, sort_order
+from cape_spark.log.ids import MISSING, IdLookup, as_type
 from cape_spark.storage.parquet import read_table
 from cape_spark.storage.paths import StorePath
 
@@ -47,10 +48,7 @@ def read_embeddings(source: StorePath, log_ids: pa.Array, most_items: int, min_m
     if len(rows) > len(distinct):
         raise InputError("train.embeddings lists an item twice, or has a row with no item_id.")
     ids = as_type(rows["item_id"], distinct.type)
-    order = sort_order(ids)
-    indexes = IdLookup.of(log_ids).find(ids)
-    new = order[indexes[order] == MISSING]
-    indexes[new] = np.arange(len(log_ids), item_count)
+    indexes, new = append_unknown(log_ids, ids)
     given = _vectors(rows["embedding"])
     vectors = np.zeros((item_count, given.shape[1]), np.float32)
     vectors[indexes] = given

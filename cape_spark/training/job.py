@@ -1,7 +1,7 @@
 """`cape train`: semantic IDs and a TIGER backbone, from the log."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -47,11 +47,11 @@ def _train(job: Job) -> None:
     with job.timed("read_log"):
         corpus = _training_corpus(job)
         item_ids, embeddings = _catalog(job, corpus)
-        sequences = _sequences(job, corpus)
+        sequences, opens = _sequences(job, corpus)
     with job.timed("train"):
         device = torch.device(task_device("auto"))
         history = settings.recommend.history
-        model, outcome = train_tiger(sequences, len(item_ids), embeddings, history, settings.train, device)
+        model, outcome = train_tiger(sequences, opens, len(item_ids), embeddings, history, settings.train, device)
     with TemporaryDirectory() as local:
         model.save(Path(local, BACKBONE), Path(local, INDEX), item_ids)
         store_backbone(Path(local), job.run.folder)
@@ -71,9 +71,9 @@ def _train(job: Job) -> None:
 def _training_corpus(job: Job) -> Corpus:
     hold_out = job.settings.train.hold_out
     if hold_out:
-        split_name(job.settings, job.log.format)  # refuses before the log is read
+        split_name(job.settings, job.log)  # refuses before the log is read
     events = job.read_events()
-    split = choose_split(job.spark, events, job.settings, job.log.format) if hold_out else Split()
+    split = choose_split(job.spark, events, job.settings, job.log) if hold_out else Split()
     corpus = index_items(job, events, split, job.run.work / "counted")
     if corpus.items.items > MAX_ITEMS:
         raise InputError(
@@ -94,16 +94,17 @@ def _catalog(job: Job, corpus: Corpus) -> tuple[list[object], np.ndarray | None]
     return given.item_ids, given.vectors
 
 
-def _sequences(job: Job, corpus: Corpus) -> Ragged:
+def _sequences(job: Job, corpus: Corpus) -> tuple[Ragged, np.ndarray]:
     lookup = partial(map_item_lookup, corpus.items_folder, corpus.cache)
-    sequences = sample_sequences(job.spark, corpus.events, corpus.split, lookup, MAX_EVENTS, job.settings.train.seed)
+    split = replace(corpus.split, refresh_hours=0)
+    sequences, opens = sample_sequences(job.spark, corpus.events, split, lookup, MAX_EVENTS, job.settings.train.seed)
     job.record.counts["training_events"] = len(sequences.values)
     if len(sequences.values) < corpus.items.events:
         job.record.summary.append(
             f"The log has {corpus.items.events:,} training events, and the limit is {MAX_EVENTS:,}: the model saw a "
             f"sample of {sequences.row_count:,} users with {len(sequences.values):,} events."
         )
-    return sequences
+    return sequences, opens
 
 
 def _held_out(job: Job, corpus: Corpus) -> dict[str, Any]:

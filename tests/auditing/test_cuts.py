@@ -27,7 +27,7 @@ def test_a_cut_of_the_widest_table_equals_counting_for_that_cut(sequences, cut):
     sequences, tables, rows = counted(sequences, 6)
     columns = range(0 if cut.policy == PLAIN else tables.head_size, len(rows))
     expected = brute_force.truncate(brute_force.count_users(sequences), len(rows), columns, cut.top_n)
-    kept, entries = cut_table(tables.user, tables.user_head, rows, cut)
+    kept, entries = cut_table(*tables.both("user_cooccurrence"), rows, cut)
     assert entries.tolist() == np.diff(expected.offsets).tolist()
     assert kept.neighbors.tolist() == expected.neighbors[expected.neighbors >= tables.head_size].tolist()
     assert kept.largest_dropped.tolist() == expected.largest_dropped.tolist()
@@ -39,7 +39,7 @@ def test_proved_exact_is_never_wrong_and_an_n_above_the_longest_row_loses_nothin
     sequences, tables, rows = counted(sequences, 15)
     requests, everything = brute_force.make_requests(sequences, exclude_seen), np.ones(len(rows), bool)
     beam = np.array([[len(sequence) % len(rows), PAD] for sequence in sequences], np.int32)
-    table = cut_table(tables.user, tables.user_head, rows, cut).tail
+    table = cut_table(*tables.both("user_cooccurrence"), rows, cut).tail
     added, exact = (
         largest_sums(source, plain_mix(requests.history), count, beam, requests.seen, everything)
         for source in (table, tables.user)

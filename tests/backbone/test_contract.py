@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from cape_spark.arrays import PAD
-from cape_spark.ranking.pool import Source
+from cape_spark.ranking.pool import Origin
 from tests.backbone.reference import Reference
-from tests.backbone.shop import HISTORIES, ITEMS, Shop, scores_of
+from tests.backbone.shop import HISTORIES, ITEMS, Shop, pools, scores_of
 from tests.brute_force import make_requests
 from tests.tiny_backbone import random_semantic_ids, spell
 
@@ -42,7 +42,7 @@ FOUR_PATHS = ["t5", "t5, compiled", "qwen2", "qwen2, compiled and tied"]
 def assert_matches_transformers(shop, device="cpu", width=6, **search):
     reference, requests = Reference(shop.settings, shop.trie), make_requests(HISTORIES, exclude_seen=False)
     engine = shop.engine(device, width=width, dtype="float32")
-    [pool] = engine.pools(requests, [shop.add_all], **search)
+    [pool] = pools(engine, requests, [shop.add_all], **search)
     forced = engine.log_probs(requests, pool.items)
 
     np.testing.assert_allclose(forced, pool.log_prob, atol=1e-4)
@@ -50,7 +50,7 @@ def assert_matches_transformers(shop, device="cpu", width=6, **search):
         prefixes, wholes = reference.log_probs(history)
         beam = [item for codes in reference.beams(prefixes, width, **search)[-1] for item in reference.items[codes]]
         expected = {item: wholes[codes] for codes, items in reference.items.items() for item in items}
-        assert list(scores_of(pool, row, Source.BEAM)) == sorted(beam, key=lambda item: (-expected[item], item))
+        assert list(scores_of(pool, row, Origin.BEAM)) == sorted(beam, key=lambda item: (-expected[item], item))
         assert scores_of(pool, row) == pytest.approx(expected, abs=1e-4)
 
 
@@ -97,7 +97,7 @@ def test_the_beam_is_that_of_generate(tmp_path, family):
     shop = Shop(tmp_path, family, suffix="")
     reference = Reference(shop.settings, shop.trie)
 
-    [pool] = shop.engine(width=5).pools(make_requests(HISTORIES, exclude_seen=False))
+    [pool] = pools(shop.engine(width=5), make_requests(HISTORIES, exclude_seen=False))
     codes, scores = reference.generate(HISTORIES, 5)
 
     assert pool.items.tolist() == [[reference.items[tuple(beam)][0] for beam in row] for row in codes.tolist()]
@@ -110,7 +110,7 @@ def test_the_beam_is_that_of_generate(tmp_path, family):
 def test_sixteen_bits_stay_close_to_fp32(tmp_path, family, dtype, tolerance, device):
     shop, requests = Shop(tmp_path, family), make_requests(HISTORIES, exclude_seen=False)
 
-    [pool] = shop.engine(device, dtype=dtype).pools(requests, [shop.add_all])
+    [pool] = pools(shop.engine(device, dtype=dtype), requests, [shop.add_all])
 
     assert ((pool.items != PAD).sum(axis=1) == ITEMS).all()
     np.testing.assert_allclose(pool.log_prob, shop.engine().log_probs(requests, pool.items), atol=tolerance)

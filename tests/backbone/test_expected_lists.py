@@ -7,8 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from cape_spark.arrays import PAD
-from cape_spark.ranking.pool import Source
+from cape_spark.ranking.pool import Origin
 from tests.backbone import workloads
+from tests.backbone.shop import pools
 from tests.shared_data import SHARED, needs_shared
 
 pytestmark = needs_shared
@@ -23,14 +24,13 @@ def test_pools_and_lists_are_the_expected_ones(name):
     requests = workload.requests.take(np.array([rows[user] for user, _ in expected]))
     item_ids = np.array(workload.item_ids)
 
-    [pool] = workload.engine().pools(requests, [workload.cape.expand])
-    lists = workload.cape.rank(requests, pool)
+    pool, lists = workload.cape(workload.engine(), requests)
 
     for row, (_, wanted) in enumerate(expected):
         wanted, used = wanted.set_index("item_id"), pool.items[row] != PAD
         ours = item_ids[pool.items[row, used]]
         assert sorted(ours) == sorted(wanted.index)
-        assert [Source(source).name.lower() for source in pool.source[row, used]] == list(wanted.source[ours])
+        assert [Origin(source).name.lower() for source in pool.origin[row, used]] == list(wanted.source[ours])
         np.testing.assert_allclose(pool.log_prob[row, used], wanted.log_prob[ours], atol=1e-3)
         np.testing.assert_allclose(wanted.score[item_ids[lists.items[row]]], wanted.score.iloc[:10], atol=1e-4)
 
@@ -40,7 +40,7 @@ def test_a_user_who_has_seen_nearly_all_of_the_beam_gets_ten_items_from_a_wider_
     request = workload.requests.take(np.array([workload.user_ids.index("22181")]))
     engine = workload.engine()
 
-    [pool], [wider] = engine.pools(request), engine.pools(request, width=100)
+    [pool], [wider] = pools(engine, request), pools(engine, request, width=100)
 
     assert (pool.items != PAD).sum() >= 10
     assert not np.isin(pool.items, request.seen.values).any()

@@ -5,7 +5,6 @@ import torch
 
 from cape_spark.arrays import PAD
 from cape_spark.backbone.models.attention import KernelAttention, MaskedAttention, Sight
-from cape_spark.backbone.models.layers import ReluLinear, normalise
 
 OWNERS, PLACES, REACH = 4, 30, 20
 
@@ -45,17 +44,3 @@ def test_attention(kind, longest_path, most_shared, key_heads, size, biased, sca
     mixed = kind(sight, memory, 6, scale)(queries, memory)
 
     torch.testing.assert_close(mixed, attend_plainly(queries, memory, sight, 6, scale), atol=1e-4, rtol=0)
-
-
-def test_the_sparse_product_is_the_dense_one():
-    torch.manual_seed(0)
-    weight, inputs = torch.randn(256, 384), torch.randn(5, 384) + torch.tensor([[-9.0], [-1], [0], [9], [0]])
-    inputs[4, 383] = torch.nan
-    expected = inputs.relu() @ weight.T
-    torch.testing.assert_close(ReluLinear(weight)(inputs), expected, atol=1e-3, rtol=1e-5, equal_nan=True)
-
-
-def test_the_norm_is_torchs():
-    torch.manual_seed(0)
-    rows = torch.randn(4, 50) * torch.tensor([[0.0], [1e-3], [1], [1e6]])
-    torch.testing.assert_close(normalise(rows, 1e-6), torch.nn.functional.rms_norm(rows, (50,), eps=1e-6))

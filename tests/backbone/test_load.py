@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from cape_spark.backbone.checkpoint import check_checkpoint, load_tokenizer, token_ids
 from cape_spark.errors import InputError
-from tests.backbone.shop import HISTORIES, Shop
+from tests.backbone.shop import HISTORIES, Shop, pools
 from tests.brute_force import make_requests
 
 
@@ -32,7 +32,7 @@ def write_shards(folder, weights, name, save):
 
 
 def log_probs(shop):
-    return shop.engine().pools(make_requests(HISTORIES, exclude_seen=False))[0].log_prob
+    return pools(shop.engine(), make_requests(HISTORIES, exclude_seen=False))[0].log_prob
 
 
 @pytest.mark.parametrize(("name", "save"), [("model.safetensors", save_file), ("pytorch_model.bin", torch.save)])

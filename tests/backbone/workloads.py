@@ -13,7 +13,9 @@ from cape_spark.backbone.engine import Engine
 from cape_spark.backbone.load import load_backbone
 from cape_spark.catalog.trie import Trie, build_trie
 from cape_spark.log.histories import Requests
-from cape_spark.ranking.cape import Cape
+from cape_spark.ranking.inputs import Inputs
+from cape_spark.ranking.pooling import make_pools
+from cape_spark.ranking.rankers.cape import Cape
 from cape_spark.ranking.tables import Tables
 from cape_spark.settings.lists import RecommendSettings
 from cape_spark.settings.model import BackboneSettings
@@ -35,9 +37,11 @@ class Workload:
         settings = self.backbone.model_copy(update=changes)
         return Engine(load_backbone(settings, Path(settings.path), device), self.trie, self.recommend)
 
-    @property
-    def cape(self):
-        return Cape(self.tables, self.trie.recommendable, self.recommend)
+    def cape(self, engine, requests):
+        """The pool and the lists."""
+        ranker, inputs = Cape(self.recommend), Inputs(self.tables, self.trie.recommendable, self.recommend, self.trie)
+        [pool] = make_pools(inputs, requests, [ranker.recipe], engine.search(requests, self.recommend.expansion))
+        return pool, ranker.rank(inputs, requests, pool)
 
 
 def make_trie(folder, tokens, eligible=None):

@@ -19,8 +19,9 @@ import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
 from cape_spark.backbone.checkpoint import load_tokenizer
-from cape_spark.backbone.models.layers import Linear, Logits, ReluLinear
+from cape_spark.backbone.models.layers import Linear, Logits
 from tests.backbone.reference import Reference
+from tests.backbone.shop import pools
 from tests.backbone.workloads import shared_workload
 
 SMALL = {"tiger-beauty": "beauty", "qwen2-industrial": "industrial"}
@@ -84,18 +85,17 @@ def products_of(run):
 
         return patch.object(kind, "__call__", record)
 
-    with recording(Linear), recording(Logits), recording(ReluLinear):
+    with recording(Linear), recording(Logits):
         run()
     return products
 
 
 @torch.inference_mode()
 def replay_of(products, device):
-    """A function that makes those products and nothing else, all of them dense."""
-    dense = {p: Linear(torch.from_numpy(p.weight).T.contiguous()) for p, _, _ in products if isinstance(p, ReluLinear)}
+    """A function that makes those products and nothing else."""
     largest = max(shape.numel() for _, shape, _ in products)
     noise = {dtype: torch.randn(largest, dtype=dtype, device=device) for _, _, dtype in products}
-    calls = [(dense.get(p, p), noise[dtype][: shape.numel()].view(shape)) for p, shape, dtype in products]
+    calls = [(p, noise[dtype][: shape.numel()].view(shape)) for p, shape, dtype in products]
 
     def replay():
         for product, inputs in calls:
@@ -118,15 +118,15 @@ def measure(workload, rows, device, together, baseline_seconds):
         return users / (time.perf_counter() - start)
 
     def whole(requests):
-        return cape.rank(requests, *engine.pools(requests, [cape.expand]))
+        return workload.cape(engine, requests)
 
-    engine, cape = workload.engine(device), workload.cape
+    engine = workload.engine(device)
     warm_up, requests = (workload.requests.take(part) for part in np.array_split(rows, 2))
     replay = replay_of(products_of(lambda: whole(warm_up)), device)
     replay()
     rates = {
         "CAPE": rate(len(requests), lambda: whole(requests)),
-        "beam": rate(len(requests), lambda: engine.pools(requests)),
+        "beam": rate(len(requests), lambda: pools(engine, requests)),
         "floor": rate(len(warm_up), replay),
     }
     if workload.backbone.softmax == "vocabulary":
@@ -174,9 +174,9 @@ def report(name, workload, options):
 
 
 def agreement_with_fp32(workload, rows, device):
-    requests, cape = workload.requests.take(rows), workload.cape
+    requests = workload.requests.take(rows)
     engines = (workload.engine(device, dtype=dtype) for dtype in ("auto", "float32"))
-    ours, exact = (cape.rank(requests, *engine.pools(requests, [cape.expand])).items for engine in engines)
+    ours, exact = (workload.cape(engine, requests)[1].items for engine in engines)
     return (np.sort(ours) == np.sort(exact)).all(axis=1).mean()
 
 

@@ -40,7 +40,6 @@ def test_the_trie_holds_exactly_the_recommendable_ids(catalog):
     nodes = walk(trie)
 
     assert np.flatnonzero(trie.recommendable).tolist() == sorted(nodes[0][2]) == recommendable
-    assert trie.most_popular(3).tolist() == recommendable[:3]
     for node, prefix, items in nodes:
         assert trie.first_item[node] == min(items)
         assert trie.forks[node] == (len({ids[item] for item in items}) > 1)

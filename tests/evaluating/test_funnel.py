@@ -3,7 +3,8 @@ import pytest
 
 from cape_spark.arrays import PAD, Ragged
 from cape_spark.evaluating.funnel import Diagnosis, Funnel, count_funnel, count_shared_first_codes
-from cape_spark.evaluating.targets import Targets
+from cape_spark.log.chunks import Targets
+from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.pool import Pool
 from tests.brute_force import build_tables, make_requests
 
@@ -18,8 +19,8 @@ def test_each_target_falls_in_one_part_of_the_funnel():
     items = np.int32([head, listed, unlisted, seen, recovered, lost, ineligible, unknown])
     row = np.int32([0, 1, 2, 4, PAD]), np.float32([-1, -2, -3, -1, -np.inf]), np.int8([0, 0, 0, 1, 0])
     pool = Pool(*(np.tile(array, (8, 1)) for array in row))
-    requests, targets = make_requests([[seen]] * 8, exclude_seen=True), Targets(items, items == seen, np.arange(8))
-    funnel, pruned = count_funnel(tables, np.arange(7) != ineligible, requests, targets, pool, k=2)
+    requests, targets = make_requests([[seen]] * 8, exclude_seen=True), Targets(np.arange(8), items, items == seen)
+    funnel, pruned = count_funnel(Inputs(tables, np.arange(7) != ineligible, None), requests, targets, pool, k=2)
     assert funnel == Funnel(targets=8, repeats=1, tail=7, barred=3, in_beam=2, listed=1, pruned=2, recovered=1)
     assert items[pruned].tolist() == [recovered, lost]
 

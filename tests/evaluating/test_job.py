@@ -6,8 +6,9 @@ import pytest
 
 import cape_spark
 from cape_spark.errors import InputError
-from cape_spark.evaluating.methods import all_methods
+from cape_spark.evaluating.methods import BASELINES, all_methods
 from cape_spark.runs.overlap import UNCHECKED
+from cape_spark.settings.lists import RecommendSettings
 from tests.brute_force import build_tables
 from tests.jobs import lists_of, overrides_for, random_sequences, read, rows_of, write_log, write_shop
 from tests.report.test_page import Page
@@ -50,13 +51,21 @@ def run(spark, model, tmp_path_factory):
 
 
 def test_every_method_is_tuned_and_measured_on_both_splits(run):
-    names, metrics = set(all_methods(cape_spark.settings.RecommendSettings())), metrics_of(run)
+    names, metrics = set(all_methods(RecommendSettings(exclude_seen=True))), metrics_of(run)
     assert sorted(row["method"] for row in read(run, "tuning") if row["chosen"]) == sorted(names)
     for name in names:
         for split in ("validation", "test"):
             assert metrics[split, name, "all", "hit_rate", 10] <= metrics[split, name, "all", "in_pool", None]
         assert 0 < metrics["test", name, "all", "coverage", 10] <= 1
-    for name in names - {"backbone", "wide-beam", "wide-beam-cape", "diverse-beam", "cape-unlocked"}:
+    for name in names - {
+        "backbone",
+        *BASELINES,
+        "blend-alone",
+        "wide-beam",
+        "wide-beam-cape",
+        "diverse-beam",
+        "cape-unlocked",
+    }:
         assert metrics["test", name, "all", "hit_rate_gain", 1] == 0
     assert set(run.record.tables) == {"metrics", "tuning", "diagnosis"}
 
@@ -77,7 +86,9 @@ def test_the_diagnosis_agrees_with_the_log_and_the_metrics(run):
 
 def test_the_report_has_the_verdict_the_warnings_and_paths_as_text(run):
     page = report_of(run)
-    assert {run.record.counts["verdict"], UNCHECKED, run.record.settings["interactions"]["path"]} <= set(page.texts)
+    assert {run.record.summary[0].removesuffix("."), UNCHECKED, run.record.settings["interactions"]["path"]} <= set(
+        page.texts
+    )
     assert any("repeats, which no list can hit" in text for text in page.texts)
     assert "b" not in page.tags
 
@@ -100,7 +111,9 @@ def test_other_test_targets_and_other_chunks_change_no_tuning(spark, model, run,
     methods = ["cape", "blend", "random-tail"]
     settings = settings_for(tmp_path, model, changed, evaluate__methods=methods, recommend__users_per_task=50)
     other = cape_spark.evaluate(spark, settings)
-    assert read(other, "tuning") == [row for row in read(run, "tuning") if row["method"] in ["backbone", *methods]]
+    assert read(other, "tuning") == [
+        row for row in read(run, "tuning") if row["method"] in ["backbone", *BASELINES, *methods]
+    ]
     assert read(other, "diagnosis") != read(run, "diagnosis")
 
 
@@ -113,6 +126,7 @@ def test_a_time_split_on_a_sample_of_users_makes_a_request_for_each_held_out_eve
         evaluate__validation_start=START + 60 * 5,
         evaluate__test_start=START + 60 * 7,
         evaluate__users=30,
+        evaluate__refresh_hours=0,
         backbone__trained_until=START + 60 * 5,
     )
     run = cape_spark.evaluate(spark, settings)

@@ -8,17 +8,24 @@ from cape_spark.intervals import wilson
 
 
 def rows_for(users, targets, ranks, backbone_ranks):
-    groups, everyone = Groups(users, targets, head_size=4, item_count=20), np.arange(len(users))
+    groups = Groups(users, targets, head_size=4, item_count=20)
     own, backbone = (gains_of(np.array([rank, rank]), rank > 0, 10) for rank in (ranks, backbone_ranks))
-    moments = groups.moments(everyone, own), groups.moments(everyone, own - backbone)
+    moments = groups.moments(own), {"_gain": groups.moments(own - backbone)}
     return {row[2:5]: row for row in metric_rows("test", "cape", 10, groups.sizes(), *moments)}
 
 
 def test_the_second_item_on_a_semantic_id_is_an_item_hit_only_where_it_is_listed():
     semantic_id = np.int32([0, 1, 1, 2, PAD])
     lists = np.int32([[0, 1, 2], [0, 1, 3], [0, PAD, PAD], [0, 1, PAD], [3, PAD, PAD]])
-    ranks = ranks_of(lists, np.int32([2, 2, PAD, 4, 3]), semantic_id)
+    ranks = ranks_of(lists, np.arange(5), np.int32([2, 2, PAD, 4, 3]), semantic_id)
     assert ranks.tolist() == [[3, 0, 0, 0, 1], [2, 2, 0, 0, 1]]
+
+
+def test_items_without_a_semantic_id_do_not_share_one():
+    assert ranks_of(np.int32([[0, 1]]), np.zeros(2, int), np.int32([1, 2]), np.full(3, PAD)).tolist() == [
+        [2, 0],
+        [2, 0],
+    ]
 
 
 def test_values_equal_their_definitions_in_every_segment():

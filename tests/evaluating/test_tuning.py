@@ -2,7 +2,7 @@ import pytest
 
 from cape_spark.errors import InputError
 from cape_spark.evaluating.methods import methods_for
-from cape_spark.evaluating.tuning import Parameters, Trial, choose
+from cape_spark.evaluating.tuning import Trial, balanced, by_the_paper
 from cape_spark.settings import Settings
 
 
@@ -15,19 +15,39 @@ from cape_spark.settings import Settings
     ],
 )
 def test_the_rule(rates, weight):
-    trials = [Trial(Parameters(number), *pair) for number, pair in enumerate(rates)]
-    assert choose(trials, backbone_hit_rate=0.5).weights.weight == weight
+    trials = [Trial(number, *pair, 0) for number, pair in enumerate(rates)]
+    assert by_the_paper(trials, Trial(None, 0.5, 0, 0)).parameters == weight
 
 
-def settings_with(methods, **recommend):
-    return Settings(interactions={"path": "log"}, recommend=recommend, evaluate={"methods": methods})
+@pytest.mark.parametrize(
+    ("head", "chosen"),
+    [
+        pytest.param(0.1, 2, id="nearly the best overall rate"),
+        pytest.param(0.55, 1, id="the backbone's head"),
+        pytest.param(0.9, 0, id="the most hits if none keeps the head"),
+    ],
+)
+def test_the_balanced_rule(head, chosen):
+    rates = [(0.5, 0.1, 0.7), (0.499, 0.2, 0.6), (0.495, 0.3, 0.5), (0.4, 0.4, 0.4)]
+    assert balanced([Trial(n, *own) for n, own in enumerate(rates)], Trial(None, 0, 0, head)).parameters == chosen
 
 
-def test_the_backbone_and_the_configured_ranker_are_always_measured():
-    assert list(methods_for(settings_with(["mmr"]))) == ["backbone", "cape", "mmr"]
+def settings_with(methods, backbone=True, **recommend):
+    model = {"backbone": {"path": "model", "semantic_ids": "ids"}} if backbone else {}
+    return Settings(interactions={"path": "log"}, recommend=recommend, evaluate={"methods": methods}, **model)
+
+
+def test_the_backbone_the_baselines_and_the_configured_ranker_are_always_measured():
+    always = ["backbone", "best-sellers", "buy-again", "counts-only"]
+    assert list(methods_for(settings_with(["mmr"]))) == [*always, "cape", "mmr"]
     methods = methods_for(settings_with(["cape"], cooccurrence_for="all", lock_first=False))
-    assert list(methods) == ["backbone", "cape", "cape-all-items-unlocked"]
-    assert methods["cape"].settings == {"ranker": "cape", "cooccurrence_for": "tail", "lock_first": True}
+    assert list(methods) == [*always, "cape", "cape-all-items-unlocked"]
+    assert (methods["cape"].ranker.settings.cooccurrence_for, methods["cape"].ranker.settings.lock_first) == (
+        "tail",
+        True,
+    )
+    alone = settings_with("all", backbone=False, ranker="blend", exclude_seen=True)
+    assert list(methods_for(alone)) == ["best-sellers", "counts-only", "blend"]
 
 
 def test_an_unknown_method_is_refused_with_the_nearest_name():

@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cape_spark.arrays import PAD
-from cape_spark.ranking.pool import Pool, Source
+from cape_spark.ranking.inputs import Inputs
+from cape_spark.ranking.pool import Origin, Pool
+from cape_spark.settings.lists import RecommendSettings
 from tests.brute_force import build_tables, make_requests
 
 
@@ -31,15 +33,23 @@ def random_case(seed):
         row[: len(chosen)] = np.sort(chosen)
     for array in (*tables.user, *tables.sequence, recommendable):
         array.flags.writeable = False
-    return SimpleNamespace(rng=rng, tables=tables, requests=requests, recommendable=recommendable, beam=beam)
+    inputs = Inputs(tables, recommendable, RecommendSettings())
+    return SimpleNamespace(
+        rng=rng, inputs=inputs, tables=tables, requests=requests, recommendable=recommendable, beam=beam
+    )
 
 
 def scored_pool(rng, beam, added):
     beam_log_prob = -np.sort(rng.integers(1, 6, beam.shape), axis=1)
     items = np.hstack([beam, added])
     log_prob = np.where(items == PAD, -np.inf, np.hstack([beam_log_prob, -rng.integers(0, 9, added.shape)]))
-    source = np.hstack([np.full(beam.shape, Source.BEAM), np.full(added.shape, Source.COOCCURRENCE)])
+    source = np.hstack([np.full(beam.shape, Origin.BEAM), np.full(added.shape, Origin.COOCCURRENCE)])
     return Pool(items, log_prob.astype(np.float32), source.astype(np.int8))
+
+
+def proposed(ranker, inputs, requests, beam):
+    (source,) = ranker.recipe.sources
+    return source.propose(inputs, requests, beam, source.most)
 
 
 def row_of(table, item):

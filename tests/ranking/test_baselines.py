@@ -1,8 +1,12 @@
 import numpy as np
 
 from cape_spark.arrays import PAD, Ragged
-from cape_spark.ranking import baselines
-from cape_spark.ranking.lightgcn import nearest_items, train_lightgcn
+from cape_spark.ranking.baselines import rerankers as baselines
+from cape_spark.ranking.inputs import Inputs
+from cape_spark.ranking.sources.lightgcn import nearest_items, train_lightgcn
+from cape_spark.ranking.sources.popularity import hottest_tail, random_tail
+from cape_spark.ranking.tables import Tables
+from cape_spark.settings.lists import RecommendSettings
 from tests.brute_force import make_requests
 from tests.ranking.cases import for_random_seeds, present, random_case, row_of, scored_pool
 from tests.ranking.test_cape import scaled
@@ -63,7 +67,7 @@ def test_the_terms_of_frequency_and_ncp(seed):
     for number, place in np.argwhere(case.beam != PAD):
         item = case.beam[number, place]
         rows = [
-            row_of(table, row) for table in (tables.user, tables.user_head) for row in case.requests.history[number]
+            row_of(table, row) for table in tables.both("user_cooccurrence") for row in case.requests.history[number]
         ]
         assert frequency[number, place] == -np.log1p(events[item])
         assert ncp[number, place] == np.log1p(sum(row.get(item, 0) for row in rows))
@@ -72,22 +76,21 @@ def test_the_terms_of_frequency_and_ncp(seed):
 @for_random_seeds
 def test_hottest_and_random_items_fill_their_places_with_allowed_items(seed):
     case = random_case(seed)
-    candidates = np.flatnonzero(case.recommendable)[2:]
-    hottest = baselines.hottest_items(candidates, 9, case.requests, case.beam)
-    random = baselines.random_items(candidates, seed, 9, case.requests, case.beam)
+    candidates = [item for item in np.flatnonzero(case.recommendable) if item >= case.tables.head_size]
+    hottest = hottest_tail(case.inputs, case.requests, case.beam, 9)
+    random = random_tail(case.inputs, case.requests, case.beam, 9)
     for number in range(len(case.beam)):
         allowed = allowed_for(case, number, candidates)
         assert present(hottest[number]) == allowed[:9]
         assert len(set(random[number]) & set(allowed)) == len(present(random[number])) == len(allowed[:9])
     rows = np.array([5, 2])
-    assert (
-        baselines.random_items(candidates, seed, 9, case.requests.take(rows), case.beam[rows]) == random[rows]
-    ).all()
+    assert (random_tail(case.inputs, case.requests.take(rows), case.beam[rows], 9) == random[rows]).all()
 
 
 def test_random_items_are_spread_evenly():
     requests = make_requests(np.random.default_rng(0).integers(0, 500, (4000, 3)).tolist(), exclude_seen=False)
-    added = baselines.random_items(np.arange(100), 0, 5, requests, np.full((4000, 1), PAD, np.int32))
+    inputs = Inputs(Tables(0, np.ones(100), {}), np.ones(100, bool), RecommendSettings())
+    added = random_tail(inputs, requests, np.full((4000, 1), PAD, np.int32), 5)
     assert np.abs(np.bincount(added.ravel()) - 200).max() < 60
 
 
@@ -105,7 +108,8 @@ def test_lightgcn_finds_the_historys_cluster_and_adds_only_allowed_items():
     users = np.arange(200).repeat(5)
     model = train_lightgcn(users, 10 + users % 4 * 20 + rng.integers(0, 20, 1000), seed=0)
     requests = make_requests([[10, 11], [55, 3], [3]], exclude_seen=True)
-    added = nearest_items(model, model.items != 13, 16, requests, np.int32([[12, PAD], [0, 99], [0, 1]]))
+    inputs = Inputs(Tables(0, np.ones(100), {}), np.arange(100) != 13, RecommendSettings(), lightgcn=model)
+    added = nearest_items(inputs, requests, np.int32([[12, PAD], [0, 99], [0, 1]]), 16)
     assert sorted(added[0]) == list(range(14, 30))
     assert set(added[1]) < set(range(50, 70)) - {55}
     assert present(added[2]) == []

@@ -6,15 +6,15 @@ import pytest
 from cape_spark.arrays import PAD
 from cape_spark.ranking.rankers import make_ranker
 from cape_spark.settings.lists import RecommendSettings
-from tests.ranking.cases import for_random_seeds, present, random_case, row_of, scored_pool
+from tests.ranking.cases import for_random_seeds, present, proposed, random_case, row_of, scored_pool
 
 
 def plain_mix(tables, history):
     mix, whole = Counter(), sum(1 / n for n in range(1, len(history) + 1))
     for n, item in enumerate(reversed(history), 1):
-        for table in (tables.sequence, tables.sequence_head):
+        for table in (tables.sequence, tables.sides["head_sequence_cooccurrence"]):
             for other, count in row_of(table, item).items():
-                total = tables.sequence.total[item] + tables.sequence_head.total[item]
+                total = tables.sequence.total[item] + tables.sides["head_sequence_cooccurrence"].total[item]
                 mix[other] += (count - 0.6) / (total + 50) / n / whole
     return mix
 
@@ -24,10 +24,10 @@ def test_blend_equals_its_definition(seed):
     case = random_case(seed)
     tables, events = case.tables, [*case.tables.events, 0, 0, 0]
     settings = RecommendSettings(ranker="blend", expansion=4, top_k=6, weight=1.5, tail_bonus=2, repeat_bonus=-1)
-    ranker = make_ranker(tables, case.recommendable, settings)
-    added = ranker.expand(case.requests, case.beam)
+    ranker = make_ranker(settings)
+    added = proposed(ranker, case.inputs, case.requests, case.beam)
     pool = scored_pool(case.rng, case.beam, added)
-    lists = ranker.rank(case.requests, pool)
+    lists = ranker.rank(case.inputs, case.requests, pool)
     for number in np.flatnonzero(case.beam[:, 0] != PAD):
         history = present(case.requests.history[number])
         mix, barred = plain_mix(tables, history), {*case.beam[number], *case.requests.seen.row(number)}

@@ -16,7 +16,7 @@ def faults(items, seen=(0,), log_prob=(-1, -2), score=(1, 0)):
     lists = Lists(
         np.array([items], np.int32), np.array([score], float), np.array([log_prob], float), np.zeros((1, 2)), beam
     )
-    return count_faults(make_requests([seen], True), pool, lists, TRIE, True).tolist()
+    return count_faults(make_requests([seen], True), pool, lists, TRIE.recommendable, True).tolist()
 
 
 def test_each_fault_is_found_alone():

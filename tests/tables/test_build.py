@@ -12,17 +12,20 @@ from tests.shared_data import SHARED, needs_shared
 
 
 def tables_of(run, tmp_path):
-    with_head = run.record.settings["tables"]["head_neighbors"]
-    return map_tables(run.folder, run.record.counts["head_items"], with_head, Cache(run.record.token, str(tmp_path)))
+    settings, cache = run.record.settings["tables"], Cache(run.record.token, str(tmp_path))
+    return map_tables(
+        run.folder, run.record.counts["head_items"], settings["head_neighbors"], cache, settings["timing"]
+    )
 
 
 def assert_exact(run, tmp_path, sequences, **rules):
     item_ids, expected = brute_force.build_tables(sequences, **rules)
     items = [(row["index"], row["item_id"], row["is_tail"]) for row in read(run, "items")]
     assert items == [(index, item, index >= expected.head_size) for index, item in enumerate(item_ids)]
-    for name, found in vars(tables_of(run, tmp_path)).items():
-        if found is not None:
-            np.testing.assert_equal(found, getattr(expected, name), name)
+    found = tables_of(run, tmp_path)
+    np.testing.assert_equal((found.head_size, found.events), (expected.head_size, expected.events))
+    for name in expected.sides if run.record.settings["tables"]["head_neighbors"] else found.sides:
+        np.testing.assert_equal(found.sides[name], expected.sides[name], name)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -32,6 +35,7 @@ def test_tables_equal_brute_force_however_the_work_is_cut(spark, tmp_path, seed)
         "top_n": int(random.choice([1, 3, 50])),
         "window": int(random.choice([1, 3, 10])),
         "tail_share": [0.8, 0.5, 1.0][seed % 3],
+        "timing": seed != 6,
     }
     name = [int, "{}x".format][seed % 2]
     size = 6 if seed < 4 else 40  # few items make hot rows
@@ -53,13 +57,16 @@ def test_tables_equal_brute_force_however_the_work_is_cut(spark, tmp_path, seed)
     run = build_tables(spark, settings)
 
     first_visits = {row[:3]: row[3] for row in sorted(drawn, key=lambda row: -row[3])}
-    sequences, visits = {}, {}
-    for (user, item, _), visit in sorted(
+    sequences, visits, times = {}, {}, {}
+    for (user, item, time), visit in sorted(
         first_visits.items(), key=lambda event: (event[0][2], brute_force.tie_order(*event[0][:2]))
     ):
         sequences.setdefault(user, []).append(item)
         visits.setdefault((user, visit if seed % 3 else 0), []).append(item)
-    assert_exact(run, tmp_path, list(sequences.values()), visits=list(visits.values()), **rules)
+        times.setdefault((user, visit if seed % 3 else 0), []).append(time)
+    assert_exact(
+        run, tmp_path, list(sequences.values()), visits=list(visits.values()), times=list(times.values()), **rules
+    )
     assert run.record.counts["hot_rows"] or seed not in (0, 1, 3)
 
 

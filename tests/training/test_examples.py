@@ -19,7 +19,9 @@ def rows_of(examples, size=4):
 @given(st.lists(st.integers(0, 30), max_size=20), st.integers(1, 25))
 def test_every_event_after_a_users_first_is_one_example_and_validation_leaks_nowhere(lengths, history):
     sequences = distinct_events([*lengths, 25])
-    fitted, examples, validation = split_examples(sequences, history, np.random.default_rng(0))
+    fitted, examples, validation = split_examples(
+        sequences, np.ones(len(sequences.values), bool), history, np.random.default_rng(0)
+    )
     users = [sequences.row(user).tolist() for user in range(sequences.row_count)]
     expected = [items[max(0, place - history) : place + 1] for items in users for place in range(1, len(items))]
     assert sorted(rows_of(examples) + rows_of(validation)) == sorted(expected)
@@ -31,7 +33,7 @@ def test_every_event_after_a_users_first_is_one_example_and_validation_leaks_now
 
 
 def test_long_histories_come_in_smaller_batches():
-    _, examples, _ = split_examples(distinct_events([400] * 20), 200, np.random.default_rng(0))
+    _, examples, _ = split_examples(distinct_events([400] * 20), np.ones(8000, bool), 200, np.random.default_rng(0))
     sizes = [(len(batch), batch[:, :-1].size) for batch in examples.batches(16, np.random.default_rng(0))]
     assert max(rows for rows, _ in sizes) <= 16
     assert max(events for _, events in sizes) <= 16 * 20
@@ -39,4 +41,4 @@ def test_long_histories_come_in_smaller_batches():
 
 def test_users_with_one_event_each_are_refused():
     with pytest.raises(InputError, match="at least 20 events that follow another"):
-        split_examples(distinct_events([1] * 100), 10, np.random.default_rng(0))
+        split_examples(distinct_events([1] * 100), np.ones(100, bool), 10, np.random.default_rng(0))

@@ -22,7 +22,13 @@ def quick(monkeypatch):
 
 def train(sequences, device="cpu", **settings):
     return fit.train_tiger(
-        Ragged.from_lists(sequences), ITEMS, None, 2, TrainSettings(**settings), torch.device(device)
+        Ragged.from_lists(sequences),
+        np.ones(np.size(sequences), bool),
+        ITEMS,
+        None,
+        2,
+        TrainSettings(**settings),
+        torch.device(device),
     )
 
 
@@ -48,7 +54,7 @@ def test_on_noise_it_stops_early_and_keeps_the_weights_that_validated_best(monke
     model, outcome = train(noise())
     assert outcome.converged
     assert outcome.validation_loss == min(losses) < losses[-1]
-    _, _, validation = split_examples(Ragged.from_lists(noise()), 2, np.random.default_rng(0))
+    _, _, validation = split_examples(Ragged.from_lists(noise()), np.ones(240, bool), 2, np.random.default_rng(0))
     assert mean_loss(model, validation, 128) == pytest.approx(min(losses), abs=1e-5)
 
 

@@ -58,21 +58,6 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.none(array, index, vector), build
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for `array[index]`'s cache line. An index past the end is harmless."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, arguments, Vector(1)), cgutils.voidptr_t)
-        read, keep, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, read.type, keep.type, data.type])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, read, keep, data]
-        )
-
-    return types.none(array, index), build
-
-
 @intrinsic(prefer_literal=True)
 def full(_: Any, value: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -114,16 +99,6 @@ def maximum(_: Any, first: Any, second: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *arguments), arguments[1], arguments[0])
 
     return first(first, second), build
-
-
-@intrinsic
-def positive_lanes(_: Any, vector: Any) -> Any:
-    """A bit for each of 64 lanes, set where it is above 0 or NaN."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(builder.fcmp_unordered(">", arguments[0], arguments[0].type(None)), ir.IntType(64))
-
-    return types.uint64(Vector(64)), build
 
 
 @intrinsic

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cape_spark.backbone.row_kernels import SPARSE_MULTIPLE, normalise_rows, relu_product
-
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu_new": partial(functional.gelu, approximate="tanh"),
@@ -17,8 +15,6 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": partial(functional.silu, inplace=True),
     "swish": partial(functional.silu, inplace=True),
 }
-CACHED_BYTES = 2**20
-"""About what a core's own cache holds."""
 ALIGNMENT = 64
 
 
@@ -77,30 +73,10 @@ class Logits:
         return logits
 
 
-class ReluLinear:
-    """A ReLU and the product after it, skipping the zeros. It pays while the weight stays in the cache."""
-
-    def __init__(self, weight: Tensor) -> None:
-        self.weight = weight.T.contiguous().numpy()
-
-    @staticmethod
-    def suits(weight: Tensor) -> bool:
-        aligned = not any(side % SPARSE_MULTIPLE for side in weight.shape)
-        return is_cpu_fp32(weight) and aligned and weight.nbytes <= CACHED_BYTES
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        outputs = torch.empty(len(inputs), self.weight.shape[1])
-        relu_product(inputs.numpy(), self.weight, outputs.numpy())
-        return outputs
-
-
 def feed_forward(
     activation: str, activated: Linear, gated: Linear | None, weight: Tensor, bias: Tensor | None = None
 ) -> Callable[[Tensor], Tensor]:
     """`weight` and `bias` are those of the last product."""
-    if activation == "relu" and gated is None and bias is None and ReluLinear.suits(weight):
-        sparse = ReluLinear(weight)
-        return lambda inputs: sparse(activated(inputs))
     activate, output = ACTIVATIONS[activation], Linear(weight, bias)
     if gated is None:
         return lambda inputs: output(activate(activated(inputs)))
@@ -109,11 +85,7 @@ def feed_forward(
 
 def normalise(hidden: Tensor, epsilon: float) -> Tensor:
     """RMS norm of [rows, width], without its gain, which lives in the next product."""
-    if not is_cpu_fp32(hidden):
-        return functional.rms_norm(hidden, hidden.shape[-1:], eps=epsilon)
-    normalised = new_rows(*hidden.shape)
-    normalise_rows(hidden.numpy(), epsilon, normalised.numpy())
-    return normalised
+    return functional.rms_norm(hidden, hidden.shape[-1:], eps=epsilon)
 
 
 def project_tokens(projection: Linear, embedding: Tensor, tokens: Tensor, epsilon: float) -> Tensor:

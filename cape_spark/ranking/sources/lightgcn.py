@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from cape_spark.arrays import PAD
 from cape_spark.log.histories import Requests
+from cape_spark.ranking.inputs import Inputs
 
+MOST_EVENTS = 500_000
+"""It learns from a sample of users where the log has more training events than this."""
 WIDTH = 64
 LAYERS = 3
 STEPS = 300
@@ -24,6 +26,8 @@ class ItemVectors(NamedTuple):
 
 def train_lightgcn(users: np.ndarray, items: np.ndarray, seed: int) -> ItemVectors:
     """Vectors for the items of these events, trained with BPR on the graph of distinct (user, item) pairs."""
+    import torch  # here, so that a run without this method never loads it
+
     known, columns = np.unique(items, return_inverse=True)
     rows = np.unique(users, return_inverse=True)[1] + len(known)
     rows, columns = np.unique([rows, columns], axis=1)
@@ -56,10 +60,11 @@ def train_lightgcn(users: np.ndarray, items: np.ndarray, seed: int) -> ItemVecto
     return ItemVectors(known.astype(np.int32), smooth(start.numpy())[: len(known)])
 
 
-def nearest_items(
-    model: ItemVectors, allowed: np.ndarray, count: int, requests: Requests, beam: np.ndarray
-) -> np.ndarray:
-    """The best of the model's items that `allowed` marks, for a user who is the sum of the history's vectors."""
+def nearest_items(inputs: Inputs, requests: Requests, beam: np.ndarray, count: int) -> np.ndarray:
+    """The model's best tail items, for a user who is the sum of the history's vectors."""
+    assert inputs.lightgcn
+    model = ItemVectors(*inputs.lightgcn)
+    allowed = inputs.recommendable[model.items] & (model.items >= inputs.tables.head_size)
     added = np.full((len(beam), count), PAD, np.int32)
     step = max(1, 2**24 // len(model.items))
     for first in range(0, len(beam), step):
@@ -71,7 +76,9 @@ def nearest_items(
         owners = np.r_[batch.seen.owners, np.arange(len(rows)).repeat(beam.shape[1])]
         places, found = _find(model.items, np.r_[batch.seen.values, beam[rows].ravel()])
         scores[owners[found], places[found]] = -np.inf
-        best, places = (part.numpy() for part in torch.from_numpy(scores).topk(min(count, len(model.items))))
+        places = np.argpartition(-scores, min(count, len(model.items) - 1), axis=1)[:, :count]
+        places = np.take_along_axis(places, np.argsort(-np.take_along_axis(scores, places, 1), axis=1), 1)
+        best = np.take_along_axis(scores, places, 1)
         added[rows, : best.shape[1]] = np.where(best == -np.inf, PAD, model.items[places])
     return added
 

@@ -1,0 +1,1 @@
+"""What the rankers are compared with. `refresh` runs none of these."""

@@ -1,0 +1,1 @@
+"""The features and the net of a fitted ranker."""

@@ -1,0 +1,142 @@
+"""From beams and candidate sources to scored pools."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from cape_spark.arrays import PAD
+from cape_spark.log.histories import Requests
+from cape_spark.ranking.inputs import Inputs
+from cape_spark.ranking.pool import Origin, Pool
+from cape_spark.ranking.sources.popularity import best_sellers, most_popular
+
+Propose = Callable[[Inputs, Requests, np.ndarray, int], np.ndarray]
+"""From a batch, the items that its pools hold already and a count, to int32 [requests, count] more, best first.
+
+Both are padded with `PAD`. The new items are recommendable, and neither seen nor held.
+"""
+
+
+class Source(NamedTuple):
+    origin: Origin
+    propose: Propose
+    most: int
+    scored: bool = True
+    """Whether the backbone scores its items."""
+
+
+class Search(NamedTuple):
+    width: int | None = None
+    """By default `recommend.beam_width`."""
+    groups: int = 1
+    penalty: float = 0.0
+
+
+class Recipe(NamedTuple):
+    """What a pool is made of. The model runs once for each distinct search, however many recipes build on it."""
+
+    sources: tuple[Source, ...] = ()
+    search: Search | None = Search()
+    standalone: bool = False
+    """Whether its ranker can do without ℓ, and so takes items with no semantic ID and requests with no beam."""
+
+    def allowed(self, inputs: Inputs) -> np.ndarray:
+        return inputs.eligible if self.standalone else inputs.recommendable
+
+    def fallback(self, inputs: Inputs, requests: Requests) -> np.ndarray:
+        """The lists for requests that nothing is known of."""
+        propose = best_sellers if self.standalone else most_popular
+        nothing = np.empty((len(requests), 0), np.int32)
+        return propose(_as_seen_by(self, inputs), requests, nothing, inputs.settings.top_k)
+
+
+class Beams(Protocol):
+    """The backbone's beams for some rows of a batch of requests."""
+
+    rows: np.ndarray
+    items: np.ndarray
+
+    def score(self, items: np.ndarray) -> np.ndarray: ...
+
+
+def scored_count(recipes: Iterable[Recipe]) -> int:
+    """The most items that these recipes have the backbone score for a request, besides its beam."""
+    return sum(source.most for recipe in recipes for source in recipe.sources if source.scored)
+
+
+def make_pools(
+    inputs: Inputs,
+    requests: Requests,
+    recipes: Sequence[Recipe],
+    batches: Iterable[Beams],
+    wanted: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+) -> list[Pool]:
+    """A pool for each recipe, all on the beams of one search.
+
+    `wanted` tells from some rows and their candidates which are worth scoring; the others keep their beam alone.
+    """
+    parts: list[list[tuple[np.ndarray, Pool]]] = [[] for _ in recipes]
+    without_beam = np.ones(len(requests), bool)
+    for beams in batches:
+        without_beam[beams.rows] = False
+        pools = _on_beams(inputs, requests.take(beams.rows), recipes, beams, wanted)
+        for own, pool in zip(parts, pools, strict=True):
+            own.append((beams.rows, pool))
+
+    is_known = ((requests.history != PAD) & (requests.history < len(inputs.tables.events))).any(axis=1)
+    for own, recipe in zip(parts, recipes, strict=True):
+        if len(rows := np.flatnonzero(without_beam & is_known & recipe.standalone)):
+            added = _propose(inputs, requests.take(rows), recipe, np.empty((len(rows), 0), np.int32))
+            origins = (source.origin for source in recipe.sources)
+            own.append((rows, Pool.side_by_side(list(map(Pool.of, added, origins)))))
+        if len(rows := np.flatnonzero(without_beam & ~(is_known & recipe.standalone))):
+            own.append((rows, Pool.of(recipe.fallback(inputs, requests.take(rows)), Origin.POPULAR, 0)))
+    return [Pool.gathered(len(requests), own) for own in parts]
+
+
+def _on_beams(
+    inputs: Inputs,
+    requests: Requests,
+    recipes: Sequence[Recipe],
+    beams: Beams,
+    wanted: Callable[[np.ndarray, np.ndarray], np.ndarray] | None,
+) -> list[Pool]:
+    added = [_propose(inputs, requests, recipe, beams.items) for recipe in recipes]
+    for own in added if wanted else ():
+        is_spared = ~wanted(beams.rows, np.hstack([beams.items, *own]))  # type: ignore[misc]
+        for items in own:
+            items[is_spared] = PAD
+    paired = [list(zip(recipe.sources, own, strict=True)) for recipe, own in zip(recipes, added, strict=True)]
+    scored = [beams.items, *(items for own in paired for source, items in own if source.scored)]
+    ends = np.cumsum([items.shape[1] for items in scored])
+    log_probs = iter(np.split(beams.score(np.hstack(scored)), ends[:-1], axis=1))
+
+    # The beam's items are in order of index, which a stable sort keeps among equals.
+    order = np.argsort(-(beam_log_probs := next(log_probs)), axis=1, kind="stable")
+    items, beam_log_probs = (np.take_along_axis(part, order, 1) for part in (beams.items, beam_log_probs))
+    beam = Pool.of(items, Origin.BEAM, beam_log_probs)
+    return [
+        Pool.side_by_side(
+            [
+                beam,
+                *(
+                    Pool.of(items, source.origin, next(log_probs) if source.scored else -np.inf)
+                    for source, items in own
+                ),
+            ]
+        )
+        for own in paired
+    ]
+
+
+def _propose(inputs: Inputs, requests: Requests, recipe: Recipe, beam: np.ndarray) -> list[np.ndarray]:
+    inputs, held = _as_seen_by(recipe, inputs), [beam]
+    for source in recipe.sources:
+        held.append(source.propose(inputs, requests, np.hstack(held), source.most))
+    return held[1:]
+
+
+def _as_seen_by(recipe: Recipe, inputs: Inputs) -> Inputs:
+    return replace(inputs, trie=None) if recipe.standalone else inputs

@@ -1,0 +1,82 @@
+"""Blend, once fitted: a small net scores candidates from the beam, the counts, best-sellers and the user's past."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cape_spark.errors import InputError
+from cape_spark.log.histories import Requests
+from cape_spark.ranking.fitting.features import chance_of, describe
+from cape_spark.ranking.fitting.net import Net, fit_net
+from cape_spark.ranking.inputs import Inputs, Needs
+from cape_spark.ranking.pool import Origin, Pool
+from cape_spark.ranking.pooling import Recipe, Search, Source
+from cape_spark.ranking.rankers.ranker import Learner, Scores
+from cape_spark.ranking.sources.cooccurrence import ByMix, forward_mix, past_mix, recent_mix
+from cape_spark.ranking.sources.past import buy_again
+from cape_spark.ranking.sources.popularity import best_sellers
+from cape_spark.ranking.tables import FORWARD, HEAD, SEQUENCE, TAIL
+
+_REQUESTS_AT_ONCE = 256
+
+
+class Bonus(NamedTuple):
+    tail_bonus: float
+
+
+@dataclass(frozen=True)
+class FittedBlend(Learner):
+    net: Net | None = None
+    out_of_fold: bool = False
+
+    about = "A small net, fitted on the validation split"
+    needs = Needs.HEAD | Needs.TIMING
+    grid = tuple(Bonus(step / 10) for step in range(41))
+
+    @property
+    def recipe(self) -> Recipe:
+        """With the default settings, 75 items beside the beam, or 125 without one."""
+        total = 3 * self.settings.expansion + (0 if self.has_backbone else self.settings.beam_width)
+        sellers = max(self.settings.top_k, total // 6)  # they alone can fill a list
+        past = 0 if self.settings.exclude_seen else 2 * total // 5
+        counted = max(0, total - sellers - past)
+        shares = {
+            ByMix(SEQUENCE, TAIL, recent_mix): 0.4,
+            ByMix(FORWARD, TAIL, forward_mix): 0.15,
+            ByMix(FORWARD, HEAD, forward_mix): 0.15,
+            ByMix(SEQUENCE, HEAD, past_mix): 0.15,
+            ByMix(SEQUENCE, TAIL, past_mix): 0.15,
+        }
+        sources = (
+            Source(Origin.PAST, buy_again, past, scored=False),
+            *(Source(Origin.COOCCURRENCE, propose, int(share * counted)) for propose, share in shares.items()),
+            Source(Origin.BEST_SELLER, best_sellers, sellers, scored=False),
+        )
+        return Recipe(tuple(source for source in sources if source.most), Search() if self.has_backbone else None, True)
+
+    def features(self, inputs: Inputs, requests: Requests, pool: Pool) -> np.ndarray:
+        return describe(inputs if self.has_backbone else replace(inputs, trie=None), requests, pool)
+
+    def scorer(self, inputs: Inputs, requests: Requests, pool: Pool) -> Callable[[Bonus], Scores]:
+        assert self.net
+        score = np.zeros(pool.items.shape)
+        for start in range(0, len(requests), _REQUESTS_AT_ONCE):
+            rows = np.arange(start, min(start + _REQUESTS_AT_ONCE, len(requests)))
+            batch = requests.take(rows)
+            features = self.features(inputs, batch, pool.take(rows))
+            score[rows] = self.net.score(features, batch.hashes() if self.out_of_fold else None)
+        chance, is_tail = chance_of(inputs.tables, requests, pool.items), pool.items >= inputs.tables.head_size
+        return lambda bonus: Scores(score + bonus.tail_bonus * is_tail, chance)
+
+    def fit(self, features: np.ndarray, held: np.ndarray, hits: np.ndarray, hashes: np.ndarray) -> str:
+        return fit_net(features, held, hits, hashes, self.has_backbone, bool(self.settings.exclude_seen)).to_json()
+
+    def load(self, text: str, out_of_fold: bool = False) -> "FittedBlend":
+        net = Net.from_json(text)
+        if net.has_backbone and not self.has_backbone:
+            raise InputError("recommend.fitted was fitted with a backbone. Add its [backbone], or evaluate without it.")
+        if net.exclude_seen != self.settings.exclude_seen and self.settings.exclude_seen is not None:
+            raise InputError("recommend.fitted was fitted for the other recommend.exclude_seen. Run `cape evaluate`.")
+        return replace(self, has_backbone=net.has_backbone, net=net, out_of_fold=out_of_fold)
