@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from functools import partial
 from glob import glob
 from importlib.resources import files
 from pathlib import Path
@@ -15,8 +16,8 @@ from cape_spark.errors import InputError
 from cape_spark.settings import Settings
 from cape_spark.spark.delta import DELTA_PACKAGE, DELTA_SETTINGS, has_delta_jars
 from cape_spark.spark.devices import TASK_GPUS, is_local
-from cape_spark.spark.hadoop import hadoop_conf
-from cape_spark.storage.paths import S3_PREFIX, StorePath, open_path
+from cape_spark.spark.stores import rename_over, store_settings
+from cape_spark.storage.paths import StorePath, is_uri, open_path
 
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
@@ -52,9 +53,10 @@ def start_spark(settings: Settings) -> SparkSession:
 
 
 def path_for(spark: SparkSession, location: str) -> StorePath:
-    """The location, with the credentials that this session has for it."""
-    options = hadoop_conf(spark).getPropsWithPrefix(S3_PREFIX) if location.startswith("s3") else {}
-    return open_path(location, {S3_PREFIX + key: value for key, value in options.items()})
+    """The location, with the credentials and security settings that this session has for it."""
+    if not is_uri(location):
+        return open_path(location)
+    return open_path(location, store_settings(spark), partial(rename_over, spark))
 
 
 def _launch_jvm(settings: Settings, given: dict[str, str]) -> None:

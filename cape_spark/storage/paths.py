@@ -1,21 +1,24 @@
 """Files and folders that the driver and the Python workers both reach directly, on a disk or in an object store."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import pyarrow as pa
 from pyarrow import fs
 
 from cape_spark.errors import InputError
+from cape_spark.storage.stores.azure import Azure
+from cape_spark.storage.stores.gcs import Gcs
+from cape_spark.storage.stores.hdfs import Hdfs, Rename
+from cape_spark.storage.stores.s3 import S3
+from cape_spark.storage.stores.store import DRAFT, Store
 
-S3_PREFIX = "fs.s3a."
-_DRAFT = ".draft"
-_OBJECT_STORES = {"s3", "gcs", "abfs"}  # an object appears whole or not at all, so it needs no rename
+_URI = re.compile(r"(?P<scheme>[a-zA-Z][\w+.:-]*):(?=/)(//(?P<authority>[^/]*))?(?P<path>.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,23 @@ class StorePath:
 
     uri: str
     """What users and Spark call it; a plain path for a local one."""
-    filesystem: fs.FileSystem = field(compare=False, repr=False)
+    store: Store = field(compare=False, repr=False)
     path: str = field(compare=False, repr=False)
 
+    def __post_init__(self) -> None:
+        if isinstance(given := self.store, fs.FileSystem):
+            object.__setattr__(self, "store", type("Given", (Store,), {"filesystem": given})())
+
     def __truediv__(self, name: str) -> "StorePath":
-        return StorePath(f"{self.uri}/{name}", self.filesystem, f"{self.path}/{name}")
+        return StorePath(f"{self.uri}/{name}", self.store, f"{self.path}/{name}")
 
     def __str__(self) -> str:
         return self.uri
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        """For reading. Write and delete through this class, which knows each store's faults and the user's keys."""
+        return self.store.filesystem
 
     @property
     def name(self) -> str:
@@ -39,12 +51,17 @@ class StorePath:
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.filesystem, fs.LocalFileSystem)
+        return type(self.store) is Store
 
     @property
     def spark_uri(self) -> str:
-        """Its name for Spark, which would look for a plain path on the cluster's default file system."""
+        """Its name for Spark's writers, which would put a plain path on the cluster's default file system."""
         return f"file://{self.path}" if self.is_local else self.uri
+
+    @property
+    def spark_pattern(self) -> str:
+        """Its name for Spark's file readers."""
+        return literal_pattern(self.spark_uri)
 
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)
@@ -57,8 +74,7 @@ class StorePath:
 
     def children(self) -> list["StorePath"]:
         """What the folder holds, by name, less files still being written; nothing if there is no such folder."""
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return [self / name for name in sorted(info.base_name for info in found) if not name.endswith(_DRAFT)]
+        return [self / name for name in sorted(self.store.names(self.path)) if not name.endswith(DRAFT)]
 
     def open(self) -> pa.NativeFile:
         """For random access. Reads of a local file copy nothing."""
@@ -71,21 +87,9 @@ class StorePath:
     def read_json(self) -> Any:
         return json.loads(self.read().to_pybytes())
 
-    @contextmanager
-    def writing(self) -> Iterator[pa.NativeFile]:
-        """A stream for this file's new content, which readers see whole or not at all."""
-        if self.filesystem.type_name in _OBJECT_STORES:
-            content = pa.BufferOutputStream()
-            yield content
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(content.getvalue())
-            return
-        folder = self.path.rpartition("/")[0]
-        draft = f"{folder}/.{self.name}.{uuid4().hex}{_DRAFT}"
-        self.filesystem.create_dir(folder)
-        with self.filesystem.open_output_stream(draft, compression=None) as stream:
-            yield stream
-        self.filesystem.move(draft, self.path)
+    def writing(self) -> AbstractContextManager[pa.NativeFile]:
+        """A stream for this file's new content. A writer that fails or is killed leaves the file as it was."""
+        return self.store.writing(self.path)
 
     def write_text(self, text: str) -> None:
         with self.writing() as stream:
@@ -96,44 +100,62 @@ class StorePath:
 
     def delete(self) -> None:
         """Removes the file, or the folder with all that it holds, if it is there."""
-        if self.is_folder():
-            self.filesystem.delete_dir(self.path)
-        elif self.exists():
-            self.filesystem.delete_file(self.path)
+        # Another process may get there first. On GCS, Arrow also ends by deleting a marker that need not exist.
+        with suppress(FileNotFoundError):
+            kind = self.info().type
+            if kind == fs.FileType.Directory:
+                self.store.delete_folder(self.path)
+            elif kind != fs.FileType.NotFound:
+                self.store.delete_file(self.path)
 
     def tidy(self) -> None:
         """Removes what killed writers left in the folder, and the folder too if that leaves it empty."""
-        for info in self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True)):
-            if info.base_name.endswith(_DRAFT):
-                self.filesystem.delete_file(info.path)
-        if self.is_folder() and not self.children():
+        names = self.store.names(self.path)
+        drafts = [name for name in names if name.endswith(DRAFT)]
+        for name in drafts:
+            (self / name).delete()
+        if len(drafts) == len(names) and self.is_folder() and not self.store.names(self.path):
             self.delete()
 
 
-def open_path(location: str | Path, hadoop: Mapping[str, str] | None = None) -> StorePath:
-    """A path or URI. S3 takes its endpoint and keys from the `fs.s3a.` entries of `hadoop`, as Spark does."""
-    uri = str(location).rstrip("/")
-    scheme, is_uri, rest = uri.partition("://")
-    if not is_uri or scheme == "file":
-        path = str(Path(rest if is_uri else uri.removeprefix("file:")).absolute())
-        return StorePath(path, fs.LocalFileSystem(), path)
-    if scheme in ("s3", "s3a"):
-        return StorePath(uri, _s3(rest.partition("/")[0], hadoop or {}), rest)
-    try:
-        return StorePath(uri, *fs.FileSystem.from_uri(uri))
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"Cannot open {uri}: {error}. Use a local or mounted path, s3a, gs, abfss or hdfs.") from None
+def literal_pattern(uri: str) -> str:
+    """The glob that matches only this URI. Spark's file readers take every path for a glob."""
+    return re.sub(r"[][{}*?\\]", r"\\\g<0>", uri)
 
 
-def _s3(bucket: str, hadoop: Mapping[str, str]) -> fs.FileSystem:
-    def option(name: str) -> str | None:
-        return hadoop.get(f"{S3_PREFIX}bucket.{bucket}.{name}") or hadoop.get(S3_PREFIX + name) or None
+def is_uri(location: str) -> bool:
+    return _URI.match(location) is not None
 
-    return fs.S3FileSystem(
-        access_key=option("access.key"),
-        secret_key=option("secret.key"),
-        session_token=option("session.token"),
-        region=option("endpoint.region"),
-        endpoint_override=option("endpoint"),
-        scheme="http" if option("connection.ssl.enabled") == "false" else "https",
+
+def open_path(location: str | Path, hadoop: Mapping[str, str] | None = None, rename: Rename | None = None) -> StorePath:
+    """A path or URI. `hadoop` holds the settings that Spark has for its stores, and `rename` serves HDFS."""
+    if not (parts := _URI.match(str(location))):
+        return _local(location)
+    scheme, authority, path = parts["scheme"].lower(), parts["authority"] or "", parts["path"].rstrip("/")
+    uri, hadoop = f"{scheme}://{authority}{path}", hadoop or {}
+    container, _, host = authority.partition("@")
+    match scheme:
+        case "file" if authority in ("", "localhost"):
+            return _local(parts["path"])
+        case "s3" | "s3a" if authority:
+            return StorePath(uri, S3.of(authority, hadoop), authority + path)
+        case "gs" if authority:
+            return StorePath(uri, Gcs.of(hadoop), authority + path)
+        case "abfs" | "abfss" if host:
+            return StorePath(uri, Azure.of(host, scheme == "abfss", hadoop), container + path)
+        case "hdfs" | "viewfs":
+            return StorePath(uri, Hdfs(f"{scheme}://{authority}", rename), path)
+        case "dbfs":
+            raise InputError(
+                f"Cannot open {location}: Python does not reach dbfs:. "
+                "Use a Unity Catalog volume by its plain path, as in /Volumes/CATALOG/SCHEMA/VOLUME/cape."
+            )
+    raise InputError(
+        f"Cannot open this {scheme}: location. Use a local or mounted path, file:///PATH, s3a://BUCKET/PATH, "
+        "gs://BUCKET/PATH, abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH or hdfs://NAMENODE/PATH."
     )
+
+
+def _local(location: str | Path) -> StorePath:
+    path = str(Path(location).absolute())
+    return StorePath(path, Store(), path)

@@ -1,45 +1,20 @@
+"""Whole jobs on each store."""
+
 import pytest
-from moto.server import ThreadedMotoServer
-from pyarrow import fs
 
-from cape_spark import refresh
+from cape_spark import publish, refresh
 from cape_spark.runs.output import Output
-from cape_spark.storage.paths import open_path
-from tests.jobs import free_port, lists_of, overrides_for, run_command, settings_for, write_shop
-
-SECRET = "not-for-the-logs"
-
-
-@pytest.fixture
-def hadoop():
-    """The settings for an S3 server on loopback that has the bucket `shop`."""
-    port = free_port()
-    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
-    server.start()
-    endpoint = f"http://127.0.0.1:{port}"
-    fs.S3FileSystem(
-        access_key="test", secret_key=SECRET, region="us-east-1", endpoint_override=endpoint, allow_bucket_creation=True
-    ).create_dir("shop")
-    options = {
-        "endpoint": endpoint,
-        "endpoint.region": "us-east-1",
-        "access.key": "test",
-        "secret.key": SECRET,
-        "path.style.access": "true",
-    }
-    yield {f"fs.s3a.{key}": value for key, value in options.items()}
-    server.stop()
+from cape_spark.spark.session import path_for
+from tests.jobs import lists_of, overrides_for, run_command, settings_for, write_shop
+from tests.storage.emulators import SECRET, STORES, given_to
 
 
-def test_log_checkpoint_and_output_all_on_s3(spark, tmp_path, hadoop):
-    shop, bucket = write_shop(tmp_path), open_path("s3a://shop", hadoop)
-    for file in (tmp_path / "log.parquet", *(tmp_path / "model").iterdir()):
-        with (bucket / str(file.relative_to(tmp_path))).writing() as stream:
-            stream.write(file.read_bytes())
-    remote = {
+def test_log_checkpoint_and_output_all_on_s3(spark, tmp_path, emulator):
+    shop, hadoop, bucket = write_shop(tmp_path), emulator("s3").hadoop, emulator("s3").open("")
+    with (bucket / "log.parquet").writing() as stream:
+        stream.write((tmp_path / "log.parquet").read_bytes())
+    remote = upload_model(tmp_path, bucket) | {
         "interactions__path": bucket / "log.parquet",
-        "backbone__path": bucket / "model",
-        "backbone__semantic_ids": bucket / "model/index.json",
         "output__path": bucket / "out",
         "output__format": "delta",
         "tables__events_per_task": 200,
@@ -58,3 +33,36 @@ def test_log_checkpoint_and_output_all_on_s3(spark, tmp_path, hadoop):
     assert not run.work.exists()
     assert SECRET not in output + (run.folder / "run.json").read().to_pybytes().decode()
     assert run.record.run_id in run_command("cape", "runs", overrides=overrides)[1]
+
+
+@pytest.mark.parametrize("name", [name for name in STORES if name != "local"])
+def test_refresh_publishes_rolls_back_and_prunes(spark, tmp_path, emulator, name):
+    store, shop = emulator(name), write_shop(tmp_path)
+    expected = lists_of(refresh(spark, settings_for(tmp_path, **shop))) if name == "s3" else None
+    with given_to(spark, store.hadoop):
+        root = path_for(spark, f"{store.uri}/nights")
+        output, remote = Output(root / "out"), shop | upload_model(tmp_path, root) | {"output__path": root / "out"}
+
+        def night(run_id, keep=2):
+            return refresh(spark, settings_for(tmp_path, **remote, output__run_id=run_id, output__keep_runs=keep))
+
+        first = night("first")
+        lists = lists_of(first)
+        assert len(lists) == 60
+        assert expected in (None, lists)
+        assert lists_of(night("second")) == lists
+        assert set(output.published_ids().values()) == {"second"}
+        publish(spark, settings_for(tmp_path, **remote), "first")
+        assert lists_of(output.published_run("recommendations")) == lists
+        assert set(output.published_ids().values()) == {"first"}
+        night("third", keep=1)
+        assert [run.record.run_id for run in output.runs()] == ["third"]
+        assert not first.folder.exists()
+        assert lists_of(output.published_run("recommendations")) == lists
+
+
+def upload_model(folder, root):
+    for file in (folder / "model").iterdir():
+        with (root / "model" / file.name).writing() as stream:
+            stream.write(file.read_bytes())
+    return {"backbone__path": root / "model", "backbone__semantic_ids": root / "model/index.json"}
