@@ -5,10 +5,11 @@ each shard, and maps the columns, which are small, from one copy on its node. No
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 
@@ -70,6 +71,8 @@ class StoredSpans:
     column_counts: tuple[int, ...]
     item_count: int
     cache: Cache
+    packing: str = field(default_factory=lambda: uuid4().hex)
+    """Keys the cache: a retry on other slots writes other columns into the same folder."""
 
     def read(self, start: int, stop: int) -> Spans:
         edges = grid(self.item_count)
@@ -85,7 +88,7 @@ class StoredSpans:
 
         with ThreadPoolExecutor(1 if self.folder.is_local else _PARALLEL_READS) as pool:
             records = list(pool.map(read_shard, range(len(self.column_counts))))
-        columns = map_array(self.cache.folder(self.folder.uri, self._join_columns) / "columns", np.int32)
+        columns = map_array(self.cache.folder(self.packing, self._join_columns) / "columns", np.int32)
         return gather(records, offsets_of(np.array(self.column_counts))[:-1], columns, start, stop)
 
     def _join_columns(self, local: Path) -> None:

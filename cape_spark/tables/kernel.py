@@ -107,6 +107,7 @@ def _bound_rows(spans: Spans, column_count: int, top_n: int) -> tuple[int, int]:
 @compiled(_nrt=False)  # counting references would cost more than a short row does
 def _count(spans: Spans, first_row: int, top_n: int, scratch: _Scratch, table: Table) -> None:
     offsets, starts, lengths, columns, weights = spans
+    is_directed = len(weights) > 0
     tally, fine, middle, coarse, coarse_words, touched, counts, spare, bins = scratch
     for row in range(len(offsets) - 1):
         if offsets[row] == offsets[row + 1]:
@@ -116,15 +117,16 @@ def _count(spans: Spans, first_row: int, top_n: int, scratch: _Scratch, table: T
         # Unsigned positions spare numba's check for negative ones, here and below.
         for span in range(uint64(offsets[row]), uint64(offsets[row + 1])):
             _prefetch(columns, starts[min(span + uint64(_SPANS_AHEAD), uint64(len(starts) - 1))])
-            if len(weights):
-                for step in range(lengths[span] % (1 << SKIP_BIT)):
-                    if (item := columns[starts[span] + step]) != PAD:
-                        words = _add(
-                            uint64(item), weights[(lengths[span] >> SKIP_BIT) + step], tally, fine, spare, words
-                        )
-                continue
-            for position in range(uint64(starts[span]), uint64(starts[span] + lengths[span])):
-                words = _add(uint64(columns[position]), 1, tally, fine, spare, words)
+            first = uint64(starts[span])
+            skipped, length = divmod(lengths[span], 1 << SKIP_BIT) if is_directed else (0, np.int64(lengths[span]))
+            for step in range(uint64(length)):
+                if is_directed and columns[first + step] == PAD:
+                    continue
+                column = uint64(columns[first + step])
+                tally[column] += weights[uint64(skipped) + step] if is_directed else 1
+                spare[words] = column >> uint64(6)
+                words += uint64(fine[column >> uint64(6)] == 0)
+                _mark(fine, column)
         for place in range(words):
             _mark(middle, uint64(spare[place]))
             _mark(coarse, uint64(spare[place]) >> uint64(6))
@@ -150,16 +152,6 @@ def _cut(
     for row in range(len(offsets) - 1):
         start, stop = offsets[row], offsets[row + 1]
         _keep_best(neighbors[start:stop], counts[start:stop], top_n, spare, bins, table, row)
-
-
-@njit(inline="always")
-def _add(column: int, weight: int, tally: np.ndarray, fine: np.ndarray, touched: np.ndarray, words: int) -> int:
-    """Returns how many words of `fine` are listed in `touched`."""
-    tally[column] += weight
-    touched[words] = column >> uint64(6)
-    words += uint64(fine[column >> uint64(6)] == 0)
-    _mark(fine, column)
-    return words
 
 
 @njit(inline="always")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -6,6 +8,7 @@ import pytest
 from cape_spark import InputError, build_tables, neighbors
 from cape_spark.ranking.tables import map_tables
 from cape_spark.storage.cache import Cache
+from cape_spark.tables.build import count_tables
 from tests import brute_force
 from tests.jobs import random_sequences, read, rows_of, settings_for, write_log
 from tests.shared_data import SHARED, needs_shared
@@ -68,6 +71,20 @@ def test_tables_equal_brute_force_however_the_work_is_cut(spark, tmp_path, seed)
         run, tmp_path, list(sequences.values()), visits=list(visits.values()), times=list(times.values()), **rules
     )
     assert run.record.counts["hot_rows"] or seed not in (0, 1, 3)
+
+
+def test_counting_again_with_other_hot_rows_does_not_read_the_first_attempts_cache(spark, tmp_path, monkeypatch):
+    def twice(spark, corpus, folder, work):
+        hot = replace(corpus, settings=corpus.settings.model_copy(update={"events_per_task": 30}))
+        assert count_tables(spark, hot, work / "first", work).hot_rows
+        work.delete()
+        return count_tables(spark, corpus, folder, work)
+
+    monkeypatch.setattr("cape_spark.tables.job.count_tables", twice)
+    sequences = random_sequences(users=20, items=12)
+    write_log(tmp_path / "log.parquet", rows_of(sequences))
+    run = build_tables(spark, settings_for(tmp_path, tables__head_neighbors=True))
+    assert_exact(run, tmp_path, list(sequences.values()))
 
 
 @pytest.mark.parametrize("files", [1, 7])
