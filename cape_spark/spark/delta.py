@@ -5,8 +5,8 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from cape_spark.errors import InputError
+from cape_spark.spark.versions import delta_package
 
-DELTA_PACKAGE = "io.delta:delta-spark_4.2_2.13:4.4.1"
 DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -21,6 +21,6 @@ def has_delta_jars(jvm: Any) -> bool:
 def require_delta(spark: SparkSession) -> None:
     if not has_delta_jars(spark._jvm) or "delta" not in (spark.conf.get("spark.sql.extensions", "") or "").lower():
         raise InputError(
-            f"This Spark session lacks Delta. Pass --packages {DELTA_PACKAGE} to spark-submit, or name Delta's jars in "
-            'spark.jars; `cape` fetches them itself when interactions.format or output.format is "delta".'
+            f"This Spark session lacks Delta. Pass --packages {delta_package()} to spark-submit, or name Delta's jars "
+            'in spark.jars; `cape` fetches them itself when interactions.format or output.format is "delta".'
         )

@@ -14,9 +14,10 @@ from pyspark.sql import SparkSession
 
 from cape_spark.errors import InputError
 from cape_spark.settings import Settings
-from cape_spark.spark.delta import DELTA_PACKAGE, DELTA_SETTINGS, has_delta_jars
+from cape_spark.spark.delta import DELTA_SETTINGS, has_delta_jars
 from cape_spark.spark.devices import TASK_GPUS, is_local
 from cape_spark.spark.stores import rename_over, store_settings
+from cape_spark.spark.versions import delta_package, require_supported
 from cape_spark.storage.paths import StorePath, is_uri, open_path
 
 _LOCAL_DEFAULTS = {
@@ -54,6 +55,7 @@ def start_spark(settings: Settings) -> SparkSession:
 
 def path_for(spark: SparkSession, location: str) -> StorePath:
     """The location, with the credentials and security settings that this session has for it."""
+    require_supported(spark)
     if not is_uri(location):
         return open_path(location)
     return open_path(location, store_settings(spark), partial(rename_over, spark))
@@ -80,7 +82,7 @@ def _launch_jvm(settings: Settings, given: dict[str, str]) -> None:
         f"-Dlog4j2.configurationFile={quiet} {given.get('spark.driver.extraJavaOptions', '')}"
     )
     if _uses_delta(settings) and not _names_delta_jars(early):
-        early["spark.jars.packages"] = ",".join(filter(None, [early.get("spark.jars.packages"), DELTA_PACKAGE]))
+        early["spark.jars.packages"] = ",".join(filter(None, [early.get("spark.jars.packages"), delta_package()]))
     SparkContext._ensure_initialized(conf=SparkConf(loadDefaults=False).setAll(list(early.items())))
 
 
