@@ -21,7 +21,7 @@ _SQL_SETTINGS = {
 
 
 @contextmanager
-def job_settings(spark: SparkSession, settings: Settings) -> Iterator[None]:
+def job_settings(spark: SparkSession, settings: Settings) -> Iterator[SparkSession]:
     """Leaves the session as it found it."""
     wanted = {key: settings.spark_conf().get(key, value) for key, value in _SQL_SETTINGS.items()}
     wanted["spark.sql.session.timeZone"] = settings.interactions.time_zone
@@ -29,7 +29,7 @@ def job_settings(spark: SparkSession, settings: Settings) -> Iterator[None]:
     try:
         for key, value in wanted.items():
             spark.conf.set(key, value)
-        yield
+        yield spark
     finally:
         for key, earlier in before.items():
             spark.conf.unset(key) if earlier is None else spark.conf.set(key, earlier)
