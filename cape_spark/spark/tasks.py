@@ -15,12 +15,11 @@ from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
-from pyspark import inheritable_thread_target
 from pyspark.sql import DataFrame, SparkSession
 from tqdm import tqdm
 
 from cape_spark.errors import InputError
-from cape_spark.spark.versions import partition_by_number
+from cape_spark.spark.versions import for_another_thread, partition_by_number
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -148,7 +147,7 @@ def _collect(title: str, cells: DataFrame) -> list[Any]:
         return cells.collect()
 
     with ThreadPoolExecutor(1) as pool, _progress(title) as bar:
-        job = pool.submit(inheritable_thread_target(cells.sparkSession)(collect))
+        job = pool.submit(for_another_thread(cells.sparkSession, collect))
         try:
             while not wait([job], timeout=1).done:
                 tracker = context.statusTracker()
