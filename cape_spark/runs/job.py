@@ -110,7 +110,7 @@ def run_job(
     weights are pinned too. `fitted` is the fingerprint of what was fitted for the ranker.
     """
     asked = datetime.now(UTC)
-    with job_settings(spark, settings):
+    with job_settings(spark, settings) as spark:
         if settings.output.format == "delta":
             require_delta(spark)
         output = Output(path_for(spark, settings.output.path))
