@@ -100,7 +100,7 @@ def _check_known(key: str, value: Any) -> None:
 
 
 def _resolve(location: str, base: Path, may_be_hub_name: bool) -> str:
-    if not location or re.match(r"\w+:/", location):
+    if not location or re.match(r"[a-zA-Z][\w+.:-]*:/", location):
         return location
     looks_like_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", location) and not (base / location).parent.exists()
     if may_be_hub_name and looks_like_hub_name:

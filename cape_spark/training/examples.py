@@ -48,6 +48,7 @@ def split_examples(
     """The sequences less their validation events, the examples to fit, and the validation examples.
 
     Validation takes users' last baskets, then the ones before, and so on, so no fitted example contains any of them.
+    As in serving, its histories stop before the basket. `opens` marks each basket's first event.
     """
     owners, baskets = sequences.owners, np.cumsum(opens)
     ends = np.flatnonzero(opens)[baskets - 1]
@@ -55,7 +56,7 @@ def split_examples(
     targets = np.flatnonzero(places)
     if len(targets) < MIN_EXAMPLES:
         raise InputError(
-            f"Training needs at least {MIN_EXAMPLES} events that follow another by the same user, and has "
+            f"Training needs at least {MIN_EXAMPLES} events that follow an earlier one by the same user, and has "
             f"{len(targets)}. Check interactions.user, and whether train.hold_out leaves enough of the log."
         )
     age = (
@@ -67,13 +68,13 @@ def split_examples(
     fitted = np.ones(len(owners), bool)
     fitted[targets[age <= np.partition(age, count - 1)[count - 1]]] = False
 
-    def examples(targets: np.ndarray) -> Examples:
-        import os
-
-        if os.environ.get("WITHIN") and fitted[targets[0]]:
-            own = np.arange(len(owners)) - sequences.offsets[owners]
-            targets = np.flatnonzero(fitted & (own > 0))
-            return Examples(sequences.values, targets, targets, np.minimum(own[targets], history))
-        return Examples(sequences.values, targets, ends[targets], np.minimum(places[targets], history))
-
-    return sequences.where(fitted), examples(targets[fitted[targets]]), examples(targets[~fitted[targets]])
+    # Fitting also on histories that reach into the target's basket gave more validation hits than stopping before it.
+    own = np.arange(len(owners)) - sequences.offsets[owners]
+    to_fit, held_out = np.flatnonzero(fitted & (own > 0)), np.flatnonzero(~fitted)
+    if not len(to_fit):
+        raise InputError("Training needs more than the one basket that it must validate on. Check interactions.user.")
+    return (
+        sequences.where(fitted),
+        Examples(sequences.values, to_fit, to_fit, np.minimum(own[to_fit], history)),
+        Examples(sequences.values, held_out, ends[held_out], np.minimum(places[held_out], history)),
+    )

@@ -11,11 +11,11 @@ from cape_spark.tables.kernel import Spans, count_rows
 from cape_spark.tables.spans import Product, Selection, Sequences
 from tests import brute_force
 
-NO_VISITS = np.empty(0, np.int32)
+NONE = np.empty(0, np.int32)
 
 
 def count(sequences, table, columns, top_n, window=10, item_count=12):
-    shard = Sequences(Ragged.from_lists(sequences), NO_VISITS, np.arange(item_count, dtype=np.int32), window, 10**6)
+    shard = Sequences(Ragged.from_lists(sequences), NONE, NONE, np.arange(item_count, dtype=np.int32), window, 10**6)
     return count_rows(shard.spans(Product(table, Selection(0, item_count), columns)), 0, item_count, top_n)
 
 

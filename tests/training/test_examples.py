@@ -32,6 +32,15 @@ def test_every_event_after_a_users_first_is_one_example_and_validation_leaks_now
     assert held_out.isdisjoint(item for row in rows_of(examples) for item in row)
 
 
+def test_validation_takes_whole_baskets_and_its_histories_stop_before_them():
+    sequences = distinct_events([12] * 10)
+    _, examples, validation = split_examples(sequences, sequences.values % 4 == 0, 3, np.random.default_rng(0))
+    first = min(row[-1] for row in rows_of(validation))
+    assert sorted(rows_of(validation)) == [[first - 3, first - 2, first - 1, first + step] for step in range(4)]
+    assert first % 12 == 8
+    assert [0, 1, 2] in rows_of(examples)
+
+
 def test_long_histories_come_in_smaller_batches():
     _, examples, _ = split_examples(distinct_events([400] * 20), np.ones(8000, bool), 200, np.random.default_rng(0))
     sizes = [(len(batch), batch[:, :-1].size) for batch in examples.batches(16, np.random.default_rng(0))]
@@ -40,5 +49,5 @@ def test_long_histories_come_in_smaller_batches():
 
 
 def test_users_with_one_event_each_are_refused():
-    with pytest.raises(InputError, match="at least 20 events that follow another"):
+    with pytest.raises(InputError, match="at least 20 events that follow an earlier one"):
         split_examples(distinct_events([1] * 100), np.ones(100, bool), 10, np.random.default_rng(0))
