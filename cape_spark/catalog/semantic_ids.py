@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,6 +11,8 @@ from cape_spark.log.formats.sequences import MAX_JSON_BYTES, parse_json_object
 from cape_spark.log.ids import flat
 from cape_spark.storage.parquet import read_table
 from cape_spark.storage.paths import StorePath
+
+_NOT_TOKENS = (".pt", ".pth", ".npy", ".npz", ".pkl", ".safetensors", ".csv", ".tsv", ".txt", ".jsonl")
 
 
 class SemanticIds(NamedTuple):
@@ -21,6 +24,12 @@ class SemanticIds(NamedTuple):
 def read_semantic_ids(source: StorePath) -> SemanticIds:
     if source.name.lower().endswith(".json"):
         found = _read_json(source)
+    elif source.name.lower().endswith(_NOT_TOKENS):
+        raise InputError(
+            f"backbone.semantic_ids must be JSON or Parquet with each item's tokens as text, and {source.name} is "
+            'neither. Save a tensor of codes as JSON, with row 0 as {"0": ["<a_12>", "<b_7>"]} in the tokens that the '
+            "model was trained on."
+        )
     else:
         rows = read_table(source, ["item_id", "tokens"])
         found = SemanticIds(_checked_ids(rows["item_id"], source), rows["tokens"])
@@ -53,6 +62,11 @@ def _read_json(file: StorePath) -> SemanticIds:
 def _checked_ids(ids: pa.ChunkedArray, source: StorePath) -> pa.Array:
     if pa.types.is_dictionary(ids.type):
         ids = ids.cast(ids.type.value_type)
+    if pa.types.is_floating(ids.type):  # as pandas makes of whole numbers with a gap
+        exact = 2 ** (np.finfo(ids.type.to_pandas_dtype()).nmant + 1)
+        ids = pc.if_else(pc.is_nan(ids), None, ids)
+        if pc.all(pc.and_(pc.equal(ids, pc.floor(ids)), pc.less(pc.abs(ids), float(exact))), min_count=0).as_py():
+            ids = ids.cast(pa.int64())
     if pa.types.is_floating(ids.type) or pa.types.is_nested(ids.type):
         raise InputError(f"The ids in {source} are {ids.type}, but ids must be whole numbers or text.")
     return flat(ids)

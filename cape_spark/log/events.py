@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from cape_spark.errors import InputError
+from cape_spark.log.formats.bad_rows import explain_rows
 from cape_spark.log.formats.rows import LogRows
 from cape_spark.log.ids import hash_ids
 from cape_spark.log.shards import Shard
+from cape_spark.log.strays import Years
 from cape_spark.settings.log import InteractionSettings
 from cape_spark.sorting import group_by
 from cape_spark.spark.tasks import Batches, Parcel, exchange, parcels, task_slots
@@ -19,7 +22,6 @@ from cape_spark.storage.paths import StorePath
 _FEW_SHARDS = 8
 _EVENTS_PER_SHARD = (250_000, 3_000_000)  # from what repays a task's start to what sorts in a few hundred MB
 _ROWS_PER_SCATTER = 2_000_000
-_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -53,20 +55,70 @@ class _ShardCounts(NamedTuple):
     times: list[int | float]  # the oldest and the newest, if any event counts
 
 
+class _Sent(NamedTuple):
+    """Of some rows on their way to the shards."""
+
+    bad_rows: int
+    years: Years | None
+    kept: np.ndarray | None
+    """The years whose rows were sent."""
+
+
 def shard_events(
     log: LogRows, settings: InteractionSettings, folder: StorePath, events_per_task: int | None
 ) -> EventCounts:
     expected = log.frame.count() if log.expected_events is None else log.expected_events
     shard_count = _shard_count(expected, task_slots(log.frame.sparkSession), events_per_task)
-    to_events = log.to_events
+    shards, sent = _shuffle(log, folder, shard_count, None)
+    bad_rows, strays, problems = sum(part.bad_rows for part in sent), 0, []
+    if counted := [(part.years, part.kept) for part in sent if part.years]:
+        years = reduce(Years.merge, (own for own, _ in counted))
+        usual = years.usual()
+        # Each task judged by its own rows, which is seldom otherwise than by all.
+        if any(own.counts[kept != usual].any() for own, kept in counted):
+            shards, _ = _shuffle(log, folder, shard_count, usual)
+        if strays := int(years.counts[~usual].sum()):
+            problems.append(years.explain())
+    all_rows = bad_rows + strays + sum(shard.rows for shard in shards)
+    if bad_rows + strays > settings.max_bad_share * all_rows:
+        if bad_rows:
+            problems += map(str, explain_rows(log.bad_rows, settings)) if log.bad_rows else ["Some have no id."]
+        raise InputError(
+            f"{bad_rows + strays:,} of the log's {all_rows:,} rows cannot be read as events. {' '.join(problems)} "
+            "To leave such rows out, raise interactions.max_bad_share."
+        )
+    if not (times := [time for shard in shards for time in shard.times]):
+        cause = "No event passes interactions.filter" if settings.filter else "There are no events"
+        raise InputError(f"{cause} in the log at {settings.path}.")
+    return EventCounts(
+        shards=[shard.number for shard in shards],
+        events=sum(shard.events for shard in shards),
+        users=sum(shard.users for shard in shards),
+        duplicate_rows=sum(shard.duplicate_rows for shard in shards),
+        bad_rows=bad_rows + strays,
+        oldest=min(times),
+        newest=max(times),
+    )
 
-    def send(batches: Batches) -> Iterator[Parcel | int]:
+
+def _shuffle(
+    log: LogRows, folder: StorePath, shard_count: int, usual: np.ndarray | None
+) -> tuple[list[_ShardCounts], list[_Sent]]:
+    to_events, clock = log.to_events, log.clock
+
+    def send(batches: Batches) -> Iterator[Parcel | _Sent]:
         for rows in _gather(to_events(batches)):
-            good = rows.drop_null()
-            yield len(rows) - len(good)
+            good = rows.drop_null().combine_chunks()
+            bad_rows, years, kept = len(rows) - len(good), None, None
+            if clock and len(good):
+                years, places = Years.of(good["time"].to_numpy(), clock)
+                kept = years.usual() if usual is None else usual
+                if years.counts[~kept].any():
+                    good = good.filter(kept[places])
+            yield _Sent(bad_rows, years, kept)
             if len(good):
                 buckets = group_by((hash_ids(good["user"]) % np.uint64(shard_count)).astype(np.int32), shard_count)
-                yield from parcels(good.combine_chunks().take(buckets.values), buckets.offsets)
+                yield from parcels(good.take(buckets.values), buckets.offsets)
 
     def receive(number: int, rows: pa.Table) -> _ShardCounts:
         shard = Shard.of(rows)
@@ -77,22 +129,7 @@ def shard_events(
         return _ShardCounts(number, len(rows), len(rows) - len(shard.items), len(counted.values), users, times)
 
     results = exchange("Reading the log", log.frame, send, shard_count, receive)
-    shards = [result for result in results if isinstance(result, _ShardCounts)]
-    bad_rows = sum(result for result in results if isinstance(result, int))
-    if bad_rows > settings.max_bad_share * (all_rows := bad_rows + sum(shard.rows for shard in shards)):
-        raise InputError(f"{bad_rows:,} of the log's {all_rows:,} rows lack an id or a readable time. {_advice(log)}")
-    if not (times := [time for shard in shards for time in shard.times]):
-        cause = "No event passes interactions.filter" if settings.filter else "There are no events"
-        raise InputError(f"{cause} in the log at {settings.path}.")
-    return EventCounts(
-        shards=[shard.number for shard in shards],
-        events=sum(shard.events for shard in shards),
-        users=sum(shard.users for shard in shards),
-        duplicate_rows=sum(shard.duplicate_rows for shard in shards),
-        bad_rows=bad_rows,
-        oldest=min(times),
-        newest=max(times),
-    )
+    return [one for one in results if isinstance(one, _ShardCounts)], [one for one in results if isinstance(one, _Sent)]
 
 
 def _shard_file(folder: StorePath, number: int) -> StorePath:
@@ -119,16 +156,3 @@ def _gather(batches: Batches) -> Iterator[pa.Table]:
         rows += len(batch)
     if held:
         yield pa.Table.from_batches(held)
-
-
-def _advice(log: LogRows) -> str:
-    advice = "To leave such rows out, raise interactions.max_bad_share."
-    if log.bad_rows is None:
-        return advice
-    examples = ", ".join(str(row.asDict())[:200] for row in log.bad_rows.take(_EXAMPLES))
-    if "\ufffd" in examples:
-        return f"Examples: {examples}. The file is not in UTF-8: save it so, or set interactions.options.encoding."
-    return (
-        f"Examples: {examples}. For unusual times set interactions.time_format, and for fields with line breaks "
-        f"interactions.options.multiLine. {advice}"
-    )

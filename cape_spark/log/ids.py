@@ -51,8 +51,12 @@ def as_type(ids: pa.Array | pa.ChunkedArray, id_type: pa.DataType) -> pa.Array:
         return text.cast(id_type)
     is_integer = pc.match_substring_regex(text, r"^(0|-?[1-9]\d{0,37})$")
     values = pc.if_else(is_integer, text, None).cast(pa.decimal128(38, 0))
-    largest = 10**id_type.precision - 1 if pa.types.is_decimal(id_type) else 2 ** (id_type.bit_width - 1) - 1
-    low, high = (pa.scalar(bound, values.type) for bound in (-largest - pa.types.is_integer(id_type), largest))
+    if pa.types.is_decimal(id_type):
+        bounds = 1 - 10**id_type.precision, 10**id_type.precision - 1
+    else:
+        limits = np.iinfo(id_type.to_pandas_dtype())
+        bounds = limits.min, limits.max
+    low, high = (pa.scalar(bound, values.type) for bound in bounds)
     return pc.if_else(pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high)), values, None).cast(id_type)
 
 

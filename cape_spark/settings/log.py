@@ -20,8 +20,8 @@ class InteractionSettings(Section):
     """The user's column."""
     item: ColumnName = "item_id"
     """The item's column."""
-    time: ColumnName = "timestamp"
-    """The time's column."""
+    time: str = "timestamp"
+    """The time's column, or `""` for a log that has only an order: that of `order`, or else of its file's rows."""
     order: ColumnName | None = None
     """A column of numbers, such as an invoice's line, that orders a user's simultaneous events."""
     sequence: ColumnName | None = None
@@ -34,14 +34,19 @@ class InteractionSettings(Section):
     """A SQL condition that picks the events that count. It can use `event_time`, the time as a timestamp."""
     seen_filter: str | None = None
     """A SQL condition that picks the events that count as seen; by default the same as `filter`."""
-    separator: str | None = Field(None, min_length=1, max_length=1)
-    """The character between a CSV file's fields; by default taken from its first lines."""
+    separator: str | None = Field(None, min_length=1, max_length=8)
+    """What stands between a CSV file's fields; by default taken from its first lines."""
     columns: list[str] | None = None
     """The names of the columns of a CSV file that has no header."""
     options: dict[str, str | bool | int] = Field({})
     """Passed to Spark's reader."""
     max_bad_share: float = Field(0.0, ge=0, lt=1)
-    """The share of rows that may lack a user, an item or a readable time. They are left out and counted."""
+    """The share of rows that may be malformed, or lack an id or a sound time. They are left out and counted."""
+
+    @property
+    def names_time(self) -> bool:
+        """Two columns are the user and the item."""
+        return bool(self.time) and len(self.columns or ()) != 2
 
     @field_validator("time_zone")
     @classmethod

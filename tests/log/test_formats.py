@@ -1,55 +1,19 @@
 import gzip
 import json
+import re
 import time
 from datetime import UTC, date, datetime
-from uuid import uuid4
 
 import pandas as pd
 import pytest
 
 from cape_spark import InputError
-from cape_spark.log.events import Events, shard_events
 from cape_spark.log.formats.reading import read_log, reads_clock
 from cape_spark.log.pins import check_unchanged, pin_log
-from cape_spark.log.shards import Role, Shard
-from cape_spark.spark.errors import blaming_the_log
-from cape_spark.spark.job_settings import job_settings
-from cape_spark.storage.paths import open_path
+from cape_spark.log.shards import Role
 from tests.jobs import settings_for, write_log
+from tests.log.logs import CLEAN, CLOCK, SEQUENCES, by_user
 from tests.shared_data import SHARED, needs_shared
-
-CLOCK = datetime(2024, 3, 20, 12, tzinfo=UTC)
-CLEAN = "user_id,item_id,timestamp\nann,007,30\nann,7,10\nbob,é,20\n"
-SEQUENCES = {"ann": ["7", "007"], "bob": ["é"]}
-
-
-@pytest.fixture
-def load(spark, tmp_path):
-    """Reads a log, given as a path or as a file's content."""
-
-    def load(log, name="log.csv", **options):
-        if isinstance(log, str | bytes):
-            (tmp_path / name).write_bytes(log.encode() if isinstance(log, str) else log)
-            log = tmp_path / name
-        settings = settings_for(
-            tmp_path, interactions__path=log, **{f"interactions__{k}": v for k, v in options.items()}
-        )
-        folder = open_path(tmp_path / uuid4().hex)
-        with job_settings(spark, settings), blaming_the_log(str(log)):
-            rows = read_log(spark, pin_log(spark, settings.interactions), settings.interactions, CLOCK)
-            return Events(folder, shard_events(rows, settings.interactions, folder, None))
-
-    return load
-
-
-def by_user(events, field="items", mask="counted"):
-    found = {}
-    for shard in map(Shard.read, events.shards):
-        rows = shard.by_user(getattr(shard, field), getattr(shard, mask))
-        for number, user in enumerate(shard.user_ids.to_pylist()):
-            row = rows.row(number)
-            found[user] = shard.item_ids.take(row).to_pylist() if field == "items" else row.tolist()
-    return found
 
 
 @pytest.mark.parametrize(
@@ -93,22 +57,14 @@ def test_a_partitioned_folder_keeps_ids_as_written_whatever_its_name(load, tmp_p
     assert by_user(load(folder)) == {1: ["7", "007"]}
 
 
-def test_files_with_other_headers_are_not_misread(load, tmp_path):
-    (tmp_path / "parts").mkdir()
-    (tmp_path / "parts/a.csv").write_text(CLEAN)
-    (tmp_path / "parts/b.csv").write_text("user_id,item_id,timestamp\ncy,8,1\n")
-    assert by_user(load(tmp_path / "parts/*.csv")) == SEQUENCES | {"cy": ["8"]}
-    (tmp_path / "parts/b.csv").write_text("item_id,user_id,timestamp\n8,cy,1\n")
-    with pytest.raises(InputError, match="different headers"):
-        load(tmp_path / "parts", max_bad_share=0.9)
-
-
 def test_times_in_the_usual_spellings_whatever_the_machines_zone(load, spark):
     spellings = [
         "2024-03-15 14:05:00",
         "2024-03-15T14:05:00Z",
         "2024-03-15T15:05:00.000+01:00",
         "2024-03-15 14:05:00 UTC",
+        "2024-03-15 10:05:00 America/New_York",
+        "2024-03-15 23:05:00 Asia/Tokyo",
         "2024-03-15 2:05 PM",
         "2024/03/15 14:05",
         "15.03.2024 14:05:00",
@@ -169,8 +125,8 @@ def test_bad_rows_stop_the_run_unless_a_share_is_allowed(load):
     text = CLEAN + ",9,40\ncy,9,soon\n"
     with pytest.raises(InputError, match=r"2 of the log's 5 rows.*soon.*max_bad_share"):
         load(text)
-    with pytest.raises(InputError, match="2 of the log's 5 rows"):
-        load(text, filter="year(event_time) = 1970")
+    with pytest.raises(InputError, match="2 of the log's 4 rows"):
+        load(text, filter="user_id <> 'bob' AND timestamp > 0", max_bad_share=0.45)
     events = load(text, max_bad_share=0.4)
     assert (by_user(events), events.counts.bad_rows) == (SEQUENCES, 2)
 
@@ -189,6 +145,14 @@ def test_bad_rows_stop_the_run_unless_a_share_is_allowed(load):
         ("log.csv", CLEAN.encode("utf-16"), {}, "options.encoding"),
         ("log.csv.gz", gzip.compress(CLEAN.encode())[:-12], {}, "Cannot read the log"),
         ("log.parquet", CLEAN, {}, "Cannot read the log"),
+        ("log.csv.zip", CLEAN, {}, "zip archive"),
+        ("log.csv", b"PK\3\4\0", {}, "zip archive"),
+        ("log.csv", CLEAN, {"options__encoding": "klingon"}, "not an encoding"),
+        ("log.csv", "user_id,item_id\n1,2", {}, 'interactions.time = ""'),
+        ("log.csv", CLEAN, {"filter": "event_time < '2024-01-01'"}, "only an order"),
+        ("log.json", '{"1": [2, 3]}', {}, 'format = "sequences"'),
+        ("log.jsonl", '{"user_id": 1}{"user_id": 2}', {}, "several JSON objects on one line"),
+        ("log.jsonl", '{"user_id": 1}\n{"user_id": 2}', {"options__multiLine": "true"}, "Remove.*multiLine"),
         ("log.dat", CLEAN, {}, "interactions.format"),
         ("log.jsonl", '{"user_id": 1.5, "item_id": 1, "timestamp": 1}', {}, "whole numbers or text"),
         ("log.jsonl", '{"user_id": 1, "item_id": 1, "timestamp": 1}\n// note', {}, "1 of the log's 2 rows.*// note"),
@@ -200,7 +164,7 @@ def test_bad_rows_stop_the_run_unless_a_share_is_allowed(load):
 def test_bad_input_gets_a_message_that_names_the_cause(load, name, content, options, message):
     with pytest.raises(InputError, match=message) as error:
         load(content, name, **options)
-    assert "\tat " not in str(error.value)
+    assert not re.search(r"\tat |_cape_|_corrupt", str(error.value))
 
 
 def test_a_pin_ignores_new_files_and_notices_changed_ones(spark, tmp_path):
@@ -213,6 +177,9 @@ def test_a_pin_ignores_new_files_and_notices_changed_ones(spark, tmp_path):
     time.sleep(0.01)
     write_log(tmp_path / "log/a.parquet", [(3, 3, 3)])
     with pytest.raises(InputError, match=r"a\.parquet was changed"):
+        check_unchanged(spark, pin)
+    (tmp_path / "log/a.parquet").unlink()
+    with pytest.raises(InputError, match=r"a\.parquet.* removed"):
         check_unchanged(spark, pin)
 
 

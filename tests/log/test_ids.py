@@ -35,3 +35,10 @@ def test_a_sample_does_not_depend_on_the_ids_type():
     assert numbers.tolist() == sample_draws(pa.array(map(str, range(2000))), seed=1).tolist()
     assert 0.45 < (numbers < 0.5).mean() < 0.55
     assert 0.45 < (numbers < sample_draws(pa.array(range(2000)), seed=2)).mean() < 0.55
+
+
+def test_unsigned_ids_are_found_over_their_whole_range():
+    ids = [5, 2**63, 2**64 - 1]
+    as_spark_reads_them = pa.array([Decimal(one) for one in (*ids, -1)], pa.decimal128(20, 0))
+    assert IdLookup.of(pa.array(ids, pa.uint64())).find(as_spark_reads_them).tolist() == [0, 1, 2, MISSING]
+    assert IdLookup.of(as_spark_reads_them).find(pa.array(ids, pa.uint64())).tolist() == [0, 1, 2]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -17,7 +18,9 @@ class LogRows:
 
     frame: DataFrame
     bad_rows: DataFrame | None
-    """The bad rows as the log has them. It is read only to give examples."""
+    """From `only_bad`. It is read only to give examples."""
     to_events: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
     expected_events: int | None
     """A guess that sizes the shards, where it is cheaper than counting the frame."""
+    clock: datetime | None = None
+    """What no event can be later than, if the log has times."""

@@ -1,34 +1,41 @@
-"""Logs that give an order and no times: LETTER's `.inter.json` and MiniOneRec's split files."""
+"""Logs that give an order and no times: LETTER's `.inter.json`, SASRec's lines and MiniOneRec's split files."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 
 from cape_spark.arrays import offsets_of
 from cape_spark.compiled import compiled
 from cape_spark.errors import InputError
-from cape_spark.log.formats.columns import find_columns, quote_name
-from cape_spark.log.formats.delimited import csv_reader
+from cape_spark.log.formats.bad_rows import describe, only_bad
+from cape_spark.log.formats.columns import MALFORMED, bare, column_at, find_columns
+from cape_spark.log.formats.delimited import read_delimited
+from cape_spark.log.formats.folders import LogFile
 from cape_spark.log.formats.rows import LogRows
+from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.text import read_heads, read_lines
+from cape_spark.log.formats.values import clean_ids
 from cape_spark.log.ids import encode
-from cape_spark.log.pins import LogFile, LogPin
+from cape_spark.log.pins import LogPin
 from cape_spark.log.shards import Role
-from cape_spark.settings.log import InteractionSettings
 from cape_spark.sorting import group_by
 from cape_spark.spark.versions import try_cast
 
 MAX_JSON_BYTES = 2**30
 _BYTES_PER_EVENT = 6
 _SPLIT_NAMES = {"train": Role.TRAIN, "valid": Role.VALIDATION, "test": Role.TEST}
+_SPLIT = rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(?:ation|ing)?(?![a-z])"
 _HISTORY = "history_item_id"
 
 
@@ -49,10 +56,33 @@ def parse_json_object(text: str | bytes, name: str) -> dict[str, Any]:
     return parsed
 
 
-def read_sequences(spark: SparkSession, pin: LogPin) -> LogRows:
-    if len(pin.files) > 1 or pin.files[0].size > MAX_JSON_BYTES:
-        raise InputError("A sequences log must be one file of at most 1 GiB. Save a larger log as Parquet.")
-    file = pin.files[0]
+def read_sequences(source: Source) -> LogRows:
+    file = source.only_file()
+    is_json = ".json" in file.name.lower() or next(read_heads(source, [file])).lstrip().startswith(("{", "["))
+    return _read_json_sequences(source, file) if is_json else _read_line_sequences(source, file)
+
+
+def _read_line_sequences(source: Source, file: LogFile) -> LogRows:
+    """A line is a user and then items. A user may have many lines, so `user item` pairs are such a log too."""
+    settings = source.settings
+    between = rf"\s*{re.escape(settings.separator)}\s*" if settings.separator else r"[\s,]+"
+    words = F.split(F.regexp_replace("value", f"^\\s+|(\\s|{between})+$", ""), between)
+    lines = read_lines(source, [file]).where(F.col("value").rlike(r"\S")).select(words.alias("words"))
+    head = re.split(between, next(read_heads(source, [file])).strip())
+    if bare(head[0]) in (bare(settings.user), "user"):  # a header
+        lines = lines.where(F.col("words")[0] != head[0])
+    written = lines.select(
+        F.col("words")[0].alias("user"), F.explode(F.slice("words", 2, F.size("words"))).alias("item")
+    )
+    ids = {key: clean_ids(F.col(key), StringType(), source.missing_words, key) for key in written.columns}
+    events = written.select(*(ids[key].alias(key) for key in ids), F.monotonically_increasing_id().alias("time"))
+    bad_rows = only_bad(written, describe(written, ids, {key: key for key in ids}))
+    return LogRows(events, bad_rows, iter, file.size // _BYTES_PER_EVENT)
+
+
+def _read_json_sequences(source: Source, file: LogFile) -> LogRows:
+    if file.size > MAX_JSON_BYTES:
+        raise InputError("A sequences log in JSON may be at most 1 GiB. Save a larger log as Parquet.")
 
     def to_events(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -61,12 +91,15 @@ def read_sequences(spark: SparkSession, pin: LogPin) -> LogRows:
             users = pa.array(sequences, pa.string()).take(pc.list_parent_indices(items))
             yield pa.record_batch({"user": users, "item": items.flatten(), "time": np.arange(len(users))})
 
-    return LogRows(spark.read.text(file.pattern, wholetext=True), None, to_events, file.size // _BYTES_PER_EVENT)
+    text = source.spark.read.text(file.pattern, wholetext=True)
+    return LogRows(text, None, to_events, file.size // _BYTES_PER_EVENT)
 
 
 def _item_lists(lists: list[list[Any]], name: str) -> pa.Array:
     """Integers stay integers. Mixed with text, or too large for 64 bits, they become text."""
     kinds = {type(item) for items in lists for item in items} - {type(None)}
+    if float in kinds and all(_is_whole(item) for items in lists for item in items if isinstance(item, float)):
+        return _item_lists([[int(item) if isinstance(item, float) else item for item in row] for row in lists], name)
     if not kinds <= {int, str}:
         raise InputError(f"{name} has item ids that are neither whole numbers nor text.")
     try:
@@ -75,46 +108,60 @@ def _item_lists(lists: list[list[Any]], name: str) -> pa.Array:
         return pa.array([[item if item is None else str(item) for item in items] for items in lists])
 
 
-def read_minionerec(spark: SparkSession, pin: LogPin, settings: InteractionSettings) -> LogRows:
+def _is_whole(number: float) -> bool:
+    return number.is_integer() and abs(number) < 2**53
+
+
+def read_minionerec(source: Source) -> LogRows:
+    pin, settings = source.pin, source.settings
+    _refuse_two_data_sets(pin)
+    source = replace(source, wanted={"user": settings.user, "item": settings.item, "format": _HISTORY})
     files = sorted(pin.files, key=lambda file: _role_of(file, pin))
-    frames = [_read_requests(spark, file, number, _role_of(file, pin), settings) for number, file in enumerate(files)]
-    requests = reduce(DataFrame.union, frames)
-    bad_rows = requests.where(F.col("items").isNull()).select("as_written.*")
-    return LogRows(
-        requests.drop("as_written").repartition("user"),
-        bad_rows,
-        _chain_requests,
-        sum(file.size for file in files) // _BYTES_PER_EVENT,
-    )
+    parts = [_read_requests(source, file, number) for number, file in enumerate(files)]
+    requests, bad_rows = (reduce(DataFrame.union, frames) for frames in zip(*parts, strict=True))
+    size = sum(file.size for file in files)
+    return LogRows(requests.repartition("user"), bad_rows, _chain_requests, size // _BYTES_PER_EVENT)
+
+
+def _refuse_two_data_sets(pin: LogPin) -> None:
+    """MiniOneRec keeps all its data sets in the same three folders, and each numbers its ids from 0."""
+    by_data_set: dict[str, LogFile] = {}
+    for file in pin.files:
+        name = re.sub(rf"(/part-|\.csv|\.tsv)[^/]*$|{_SPLIT}", "", file.uri.removeprefix(pin.source).lower())
+        by_data_set.setdefault(re.sub(r"[\W\d_]", "", name), file)
+    if len(by_data_set) > 1:
+        first, second, *_ = (file.uri.removeprefix(f"{pin.source}/") for file in by_data_set.values())
+        raise InputError(
+            f"By their names, {first} and {second} are of two data sets, whose ids would be mixed. Pick one with a "
+            "glob in interactions.path, such as data/*/Books*.csv."
+        )
 
 
 def _role_of(file: LogFile, pin: LogPin) -> Role:
     """From the file's name or, in MiniOneRec's own layout, its folder's."""
     for name in reversed(file.uri.lower().split("/")[-2:]):
-        if match := re.search(rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(ation|ing)?(?![a-z])", name):
+        if match := re.search(_SPLIT, name):
             return _SPLIT_NAMES[match[1]]
     if len(pin.files) > 1:
         raise InputError(f"Neither {file.name} nor its folder is named train, valid or test, so its order is unknown.")
     return Role.TRAIN
 
 
-def _read_requests(
-    spark: SparkSession, file: LogFile, number: int, role: Role, settings: InteractionSettings
-) -> DataFrame:
-    reader = csv_reader(spark).options(header=True, multiLine=True, sep=settings.separator or ",")
-    frame = reader.options(**settings.options).load(file.pattern)
-    columns = find_columns(frame.columns, {"user": settings.user, "item": settings.item, "format": _HISTORY})
-    user, item, history = (F.col(quote_name(name)) for name in columns.values())
-    items = F.array_append(F.from_json(history, "array<bigint>"), try_cast(item, "long"))
-    is_whole = user.isNotNull() & F.forall(items, lambda item: item.isNotNull())
-    return frame.dropna(how="all", subset=list(map(quote_name, frame.columns))).select(
+def _read_requests(source: Source, file: LogFile, number: int) -> tuple[DataFrame, DataFrame]:
+    """The file's requests, and its bad rows."""
+    frame = read_delimited(replace(source, pin=replace(source.pin, files=[file])), spans_lines=True)
+    names = find_columns(frame.columns, source.wanted)
+    user, item = (clean_ids(column_at(names[key]), StringType(), source.missing_words, key) for key in ("user", "item"))
+    items = F.array_append(F.from_json(column_at(names["format"]), "array<bigint>"), try_cast(item, "long"))
+    items = F.when(user.isNotNull() & F.col(MALFORMED).isNull() & F.forall(items, lambda item: item.isNotNull()), items)
+    requests = frame.select(
         user.alias("user"),
-        F.when(is_whole, items).alias("items"),
-        F.lit(role.value).cast("byte").alias("role"),
+        items.alias("items"),
+        F.lit(_role_of(file, source.pin).value).cast("byte").alias("role"),
         F.lit(number).alias("file"),
         F.monotonically_increasing_id().alias("line"),
-        F.struct(user, history, item).alias("as_written"),
     )
+    return requests, only_bad(frame, describe(frame, {"user": user, "item": items}, names))
 
 
 def _chain_requests(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

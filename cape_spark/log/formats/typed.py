@@ -1,0 +1,94 @@
+"""The formats whose columns have types: Parquet, Delta, catalog tables and JSON."""
+
+import json
+import re
+from contextlib import suppress
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from cape_spark.log.formats.columns import MALFORMED, bare, column_at, quote_name
+from cape_spark.log.formats.errors import ReadError
+from cape_spark.log.formats.folders import LogFile
+from cape_spark.log.formats.merging import merge_parts
+from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.text import encoding_of, read_heads, read_lines
+from cape_spark.spark.hadoop import jvm, parquet_schemas
+
+_NANOSECONDS = re.compile(r"^  \w+ int64 (.*) \(TIMESTAMP\(NANOS,(true|false)\)\)", re.MULTILINE)
+
+
+def read_table(source: Source) -> DataFrame:
+    pin, reader = source.pin, source.spark.read.options(**source.settings.options)
+    if pin.version is not None:
+        reader = reader.option("versionAsOf", pin.version)
+    return reader.table(pin.source) if pin.format == "table" else reader.format("delta").load(pin.source)
+
+
+def read_parquet(source: Source) -> DataFrame:
+    """Spark would read every file as if it had the first one's schema, so files are grouped by their own."""
+    groups: dict[str, list[LogFile]] = {}
+    schemas = parquet_schemas(source.spark, [file.uri for file in source.pin.files])
+    for file, schema in zip(source.pin.files, schemas, strict=True):
+        groups.setdefault(schema, []).append(file)
+    nanoseconds = [dict(_NANOSECONDS.findall(schema)) for schema in groups]
+    exact = {bare(source.wanted.get("time", ""))}.intersection(*(map(bare, names) for names in nanoseconds))
+    parts = {}
+    for files, columns in zip(groups.values(), nanoseconds, strict=True):
+        frame = source.load(source.spark.read.format("parquet").options(**source.settings.options), files)
+        for name, has_zone in columns.items():
+            zone = "UTC" if has_zone == "true" else source.settings.time_zone
+            frame = _read_nanoseconds(frame, name, zone, bare(name) in exact)
+        parts[files[0]] = frame
+    return merge_parts(source, parts)
+
+
+def _read_nanoseconds(frame: DataFrame, name: str, zone: str, as_number: bool) -> DataFrame:
+    """Spark gives them as numbers, with no regard to their zone. Its own timestamps end at microseconds."""
+    if as_number and zone == "UTC":
+        return frame
+    moment = F.to_utc_timestamp(F.timestamp_micros(F.expr(f"{quote_name(name)} div 1000")), zone)
+    return frame.withColumn(name, F.unix_micros(moment) * 1000 + column_at(name) % 1000 if as_number else moment)
+
+
+def read_json(source: Source) -> DataFrame:
+    """Spark merges the files' schemas itself, and puts lines that are not JSON in `MALFORMED`."""
+    spark, files, encoding = source.spark, source.pin.files, encoding_of(source)
+    lines = [line.rstrip() for line in next(read_heads(source, files[:1])).split("\n") if line.strip()]
+    values = [_values_in(line) for line in lines if not line[0].isspace()]
+    is_array = bool(lines) and lines[0].lstrip().startswith("[") and len(lines) > 1 and not _values_in(lines[0])
+    options = {"multiline": str(is_array and len(files) == 1)} | source.options | {"encoding": encoding.java}
+    is_whole = options["multiline"].lower() == "true"
+    # Spark reads one value from a line, or from a whole file, and drops any others without a word.
+    if max(values, default=0) > 1:
+        raise ReadError(f"{files[0].name} has several JSON objects on one line. Give each a line of its own.")
+    if is_whole and not is_array and sum(values) > 1:
+        raise ReadError(f"{files[0].name} has an object on each line.", "Remove interactions.options.multiLine.")
+    if not is_whole and encoding.python == "utf-8":
+        del options["encoding"]
+    elif not is_whole and not encoding.is_wide:
+        options.setdefault("linesep", "\n")
+    elif encoding.python == "utf-8" or (is_whole and encoding.is_wide):
+        del options["encoding"]  # then a byte-order mark is skipped
+    reader = spark.read.format("json").options(**options, columnNameOfCorruptRecord=MALFORMED)
+    if encoding.is_wide and not is_whole:
+        text = getattr(read_lines(source, files)._jdf, "as")(jvm(spark).org.apache.spark.sql.Encoders.STRING())
+        frame = DataFrame(reader.option("encoding", "utf-8").option("lineSep", "\n")._jreader.json(text), spark)
+    else:
+        frame = source.load(reader, files)
+    if MALFORMED in frame.columns and not {bare(name) for name in frame.columns} - {bare(MALFORMED)}:
+        raise ReadError(
+            f"{source.settings.path} is neither JSON Lines nor one whole JSON array.",
+            "If each file is an array, set interactions.options.multiLine = true. If it is one object from users to "
+            'their items, as LETTER\'s, set interactions.format = "sequences".',
+        )
+    return frame
+
+
+def _values_in(line: str) -> int:
+    """How many JSON objects or arrays the line begins with."""
+    count, decoder = 0, json.JSONDecoder()
+    with suppress(ValueError, RecursionError):
+        while (line := line.lstrip(" \t,")).startswith(("{", "[")):
+            line, count = line[decoder.raw_decode(line)[1] :], count + 1
+    return count
