@@ -33,7 +33,7 @@ class InteractionSettings(Section):
     filter: str | None = None
     """A SQL condition that picks the events that count. It can use `event_time`, the time as a timestamp."""
     seen_filter: str | None = None
-    """A SQL condition that picks the events that count as seen; by default the same as `filter`."""
+    """A SQL condition that picks the events that count as seen; by default `filter` less its limits on age."""
     separator: str | None = Field(None, min_length=1, max_length=8)
     """What stands between a CSV file's fields; by default taken from its first lines."""
     columns: list[str] | None = None

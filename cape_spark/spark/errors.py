@@ -11,7 +11,8 @@ from cape_spark.errors import InputError
 
 # Spark wraps whatever stops a read, a lost connection too, in the same errors. Only the innermost cause tells.
 _BAD_BYTES = re.compile(
-    r"is not a Parquet file|ZipException|ZstdIOException|TProtocolException|FAILED_TO_UNCOMPRESS|"
+    r"is not a Parquet file|footer is too large|the footer index is not within the file|"
+    r"ZipException|ZstdIOException|TProtocolException|FAILED_TO_UNCOMPRESS|"
     r"ParquetDecodingException|SchemaColumnConvertNotSupportedException|UnsupportedFileSystemException|"
     r"EOFException: Unexpected end of (ZLIB )?input stream|not a gzip file|incorrect (header|data) check|"
     r"gzip stream (CRC|size) failure|invalid (distance|stored block|block type|code lengths)|"

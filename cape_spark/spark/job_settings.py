@@ -7,6 +7,7 @@ from pyspark.sql import SparkSession
 
 from cape_spark.settings import Settings
 
+_LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
 _SQL_SETTINGS = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
     # With any other limit Spark measures the batch after every row, which doubles the cost of reading the log.
@@ -25,16 +26,12 @@ _SQL_SETTINGS = {
 
 @contextmanager
 def job_settings(spark: SparkSession, settings: Settings) -> Iterator[SparkSession]:
-    """Leaves the session as it found it."""
-    wanted = {key: settings.spark_conf().get(key, value) for key, value in _SQL_SETTINGS.items()}
-    wanted["spark.sql.session.timeZone"] = settings.interactions.time_zone
+    """A clone of the session, with its views and functions. The caller's own may be in use, and stays as it is."""
+    clone = SparkSession(spark.sparkContext, spark._jsparkSession.cloneSession())
     # By default each of a log's files is listed by a task of its own.
-    wanted["spark.sql.sources.parallelPartitionDiscovery.parallelism"] = str(4 * spark.sparkContext.defaultParallelism)
-    before = {key: spark.conf.get(key, None) for key in wanted}
-    try:
-        for key, value in wanted.items():
-            spark.conf.set(key, value)
-        yield spark
-    finally:
-        for key, earlier in before.items():
-            spark.conf.unset(key) if earlier is None else spark.conf.set(key, earlier)
+    listing = {_LISTING_TASKS: str(4 * spark.sparkContext.defaultParallelism)}
+    given = settings.spark_conf()
+    for key, value in (_SQL_SETTINGS | listing).items():
+        clone.conf.set(key, given.get(key, value))
+    clone.conf.set("spark.sql.session.timeZone", settings.interactions.time_zone)
+    yield clone

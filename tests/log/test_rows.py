@@ -28,7 +28,7 @@ def test_stray_quotes_swallow_no_rows(load):
     text = 'user_id,item_id,timestamp,title\nann,1,10,"Open\nann,2,20,Plain\nbob,3,30,12"\nbob,4,40,Plain\n'
     assert by_user(load(text)) == {"ann": ["1", "2"], "bob": ["3", "4"]}
     with pytest.raises(InputError, match=r"3 of the log's 5 rows.*ann,1,10,Open"):
-        load(text + 'cy,5,50,"Good, cheap, and, above all,\nsmall, light, and, yes, red"\n')
+        load(text + 'cy,5,50,"Good, cheap,\nsmall, light, and, yes,\nred"\n')
 
 
 def test_backslash_quotes_are_refused_with_the_setting_that_reads_them(load):
@@ -82,7 +82,7 @@ def test_guests_are_bad_rows_until_the_suggested_filter_leaves_them_out(load):
 def test_filters_take_null_words_for_missing_unless_they_quote_them(load):
     text = "user_id;item_id;timestamp;stars;country\n1;a;1;4,5;NA\n1;b;2;NULL;NA\n1;c;3;10;FR\n1;d;4;2.5;NA\n"
     assert by_user(load(text, filter="stars >= 4 AND country = 'NA'")) == {"1": ["a"]}
-    with pytest.raises(InputError, match="stars with a number.*'unrated'"):
+    with pytest.raises(InputError, match=r"stars with a number.*'unrated'"):
         load(text + "1;e;5;unrated;FR\n", filter="stars >= 4")
 
 

@@ -64,16 +64,14 @@ def read_json(source: Source) -> DataFrame:
         raise ReadError(f"{files[0].name} has several JSON objects on one line. Give each a line of its own.")
     if is_whole and not is_array and sum(values) > 1:
         raise ReadError(f"{files[0].name} has an object on each line.", "Remove interactions.options.multiLine.")
-    if not is_whole and encoding.python == "utf-8":
-        del options["encoding"]
-    elif not is_whole and not encoding.is_wide:
+    if encoding.python.startswith("utf"):
+        del options["encoding"]  # only then does Spark skip a byte-order mark
+    elif not is_whole:
         options.setdefault("linesep", "\n")
-    elif encoding.python == "utf-8" or (is_whole and encoding.is_wide):
-        del options["encoding"]  # then a byte-order mark is skipped
     reader = spark.read.format("json").options(**options, columnNameOfCorruptRecord=MALFORMED)
     if encoding.is_wide and not is_whole:
         text = getattr(read_lines(source, files)._jdf, "as")(jvm(spark).org.apache.spark.sql.Encoders.STRING())
-        frame = DataFrame(reader.option("encoding", "utf-8").option("lineSep", "\n")._jreader.json(text), spark)
+        frame = DataFrame(reader._jreader.json(text), spark)
     else:
         frame = source.load(reader, files)
     if MALFORMED in frame.columns and not {bare(name) for name in frame.columns} - {bare(MALFORMED)}:
