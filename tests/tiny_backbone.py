@@ -92,7 +92,7 @@ DECODER_CONFIG = {
 
 
 def t5_shapes(config):
-    width, inner = config["d_model"], HEADS * config["d_kv"]
+    width, inner = config["d_model"], config["num_heads"] * config["d_kv"]
     attention = {"q": (inner, width), "k": (inner, width), "v": (inner, width), "o": (width, inner)}
     inputs = ["wi_0", "wi_1"] if "gated" in config.get("feed_forward_proj", "") else ["wi"]
     dense = {**dict.fromkeys(inputs, (config["d_ff"], width)), "wo": (width, config["d_ff"])}
@@ -105,8 +105,8 @@ def t5_shapes(config):
         shapes["lm_head"] = shapes["shared"]
     for stack, modules in stacks.items():
         shapes[f"{stack}.final_layer_norm"] = (width,)
-        shapes[f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"] = (8, HEADS)
-        for block in range(LAYERS):
+        shapes[f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"] = (8, config["num_heads"])
+        for block in range(config["num_layers"]):
             for place, (module, parts) in enumerate(modules.items()):
                 layer = f"{stack}.block.{block}.layer.{place}"
                 shapes[f"{layer}.layer_norm"] = (width,)
@@ -115,18 +115,19 @@ def t5_shapes(config):
 
 
 def decoder_shapes(config):
-    size = config["head_dim"]
-    projections = {"q": HEADS * size, "k": KEY_HEADS * size, "v": KEY_HEADS * size}
-    block = {f"self_attn.{part}_proj.weight": (rows, WIDTH) for part, rows in projections.items()}
-    block |= {"self_attn.o_proj.weight": (WIDTH, HEADS * size), "mlp.down_proj.weight": (WIDTH, INNER)}
-    block |= dict.fromkeys(["mlp.gate_proj.weight", "mlp.up_proj.weight"], (INNER, WIDTH))
-    block |= dict.fromkeys(["input_layernorm.weight", "post_attention_layernorm.weight"], (WIDTH,))
+    size, width, inner = config["head_dim"], config["hidden_size"], config["intermediate_size"]
+    queries, keys = config["num_attention_heads"] * size, config["num_key_value_heads"] * size
+    projections, layers = {"q": queries, "k": keys, "v": keys}, range(config["num_hidden_layers"])
+    block = {f"self_attn.{part}_proj.weight": (rows, width) for part, rows in projections.items()}
+    block |= {"self_attn.o_proj.weight": (width, queries), "mlp.down_proj.weight": (width, inner)}
+    block |= dict.fromkeys(["mlp.gate_proj.weight", "mlp.up_proj.weight"], (inner, width))
+    block |= dict.fromkeys(["input_layernorm.weight", "post_attention_layernorm.weight"], (width,))
     if config["model_type"] == "qwen2":
         block |= {f"self_attn.{part}_proj.bias": (rows,) for part, rows in projections.items()}
     if config["model_type"] == "qwen3":
         block |= dict.fromkeys(["self_attn.q_norm.weight", "self_attn.k_norm.weight"], (size,))
-    shapes = {f"model.layers.{layer}.{name}": shape for layer in range(LAYERS) for name, shape in block.items()}
-    shapes |= {"model.embed_tokens.weight": (config["vocab_size"], WIDTH), "model.norm.weight": (WIDTH,)}
+    shapes = {f"model.layers.{layer}.{name}": shape for layer in layers for name, shape in block.items()}
+    shapes |= {"model.embed_tokens.weight": (config["vocab_size"], width), "model.norm.weight": (width,)}
     if not config.get("tie_word_embeddings"):
-        shapes["lm_head.weight"] = (config["vocab_size"], WIDTH)
+        shapes["lm_head.weight"] = (config["vocab_size"], width)
     return shapes

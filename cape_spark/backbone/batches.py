@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from cape_spark.arrays import PAD
-from cape_spark.errors import InputError
 
 Result = TypeVar("Result")
 
@@ -38,9 +37,10 @@ def run_batches(histories: np.ndarray, rows: np.ndarray, size: int, run: Callabl
             result = run(batch)
         except torch.OutOfMemoryError as error:
             if len(batch.histories) == 1:
-                raise InputError(
-                    "The device has too little memory for one user. Lower recommend.beam_width, "
-                    "set a 16-bit backbone.dtype, or run fewer tasks on each GPU."
+                # No InputError: another process may hold the memory, so the task is retried and the run is kept.
+                raise MemoryError(
+                    "The device has too little memory for one user. Free it, run fewer tasks on each GPU, "
+                    "lower recommend.beam_width, or set a 16-bit backbone.dtype."
                 ) from error
             size = len(batch.histories) // 2
         else:

@@ -1,12 +1,11 @@
 """The trie on the model's device, and how the model's outputs become log-probabilities of its branches."""
 
-import warnings
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cape_spark.backbone.lanes import to_device
 from cape_spark.backbone.load import Backbone
 from cape_spark.backbone.models.layers import Logits
 from cape_spark.backbone.prompts import Template
@@ -20,8 +19,8 @@ class Branches:
     def __init__(self, backbone: Backbone, trie: Trie, template: Template) -> None:
         self.device, self.softmax = backbone.device, backbone.settings.softmax
         self.depth, self.most_children = trie.depth, trie.most_children.tolist()
-        self.code, self.parent, self.first_item, self.forks, self.first_child = map(
-            self.tensor, (trie.code, trie.parent, trie.first_item, trie.forks, trie.first_child)
+        self.code, self.parent, self.first_item, self.forks, self.first_child, self.leaf = map(
+            self.tensor, (trie.code, trie.parent, trie.first_item, trie.forks, trie.first_child, trie.leaf)
         )
         self.suffix = self.tensor(np.array(template.suffix, np.int64))
         self.codebooks = [self.tensor(trie.codebooks.row(level)).long() for level in range(trie.depth)]
@@ -35,16 +34,14 @@ class Branches:
             )
         if not head.isfinite().all():
             raise InputError("The output layer at backbone.path holds weights that are not finite in backbone.dtype.")
-        self.vocabulary_size = len(head)
+        self.vocabulary_size, self.dtype = len(head), head.dtype
         if self.softmax == "vocabulary":
             self._vocabulary_logits = Logits(head)
         else:
             self._codebook_logits = [Logits(head[codebook]) for codebook in self.codebooks]
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        """The array on the device. A CPU shares it, read-only or not: nothing here writes to it."""
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return torch.from_numpy(array).to(self.device)
+        return to_device(array, self.device)
 
     def children(self, level: int, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """Each node's children along a new last axis, and which of those places are real."""

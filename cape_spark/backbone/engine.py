@@ -8,9 +8,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from cape_spark.arrays import PAD, Ragged, offsets_of
+from cape_spark.arrays import PAD
 from cape_spark.backbone.batches import Batch, run_batches
 from cape_spark.backbone.branches import Branches
+from cape_spark.backbone.lanes import GPU_LANES, Lanes, to_host
+from cape_spark.backbone.leaves import unseen_items
 from cape_spark.backbone.load import Backbone
 from cape_spark.backbone.prompts import Template
 from cape_spark.backbone.scorer import Scorer
@@ -30,6 +32,9 @@ class Engine:
         self.template = Template.fit(backbone.settings, backbone.tokenizer, trie)
         with torch.inference_mode():
             self.branches = Branches(backbone, trie, self.template)
+        # A plugin is never asked to run two batches at once.
+        is_shared = backbone.device.type == "cuda" and not backbone.settings.plugin
+        self.lanes = Lanes(backbone.device, GPU_LANES if is_shared else 1)
 
     def search(
         self, requests: Requests, added: int = 0, width: int | None = None, groups: int = 1, penalty: float = 0.0
@@ -41,14 +46,15 @@ class Engine:
         """
         histories, width = self.template.usable(requests.history), width or self.recommend.beam_width
         waiting = histories[:, -1] != PAD
-        while waiting.any():
-            slots = self._slots(width, added)
-            run = partial(self._search, requests, slots, width, groups, penalty)
-            for beams in run_batches(histories, np.flatnonzero(waiting), self._batch_size(width, slots), run):
-                waiting[beams.rows] = False
-                yield beams
-                beams.scorer = None  # or the caller would hold this batch's memory while the next one is searched
-            width *= 2
+        with self.lanes.taken():
+            while waiting.any():
+                slots = self._slots(width, added)
+                run = partial(self._search, requests, slots, width, groups, penalty)
+                for beams in run_batches(histories, np.flatnonzero(waiting), self._batch_size(width, slots), run):
+                    waiting[beams.rows] = False
+                    yield beams
+                    beams.scorer = None  # or the caller would hold this batch's memory while the next one is searched
+                width *= 2
 
     @torch.inference_mode()
     def log_probs(self, requests: Requests, items: np.ndarray) -> np.ndarray:
@@ -60,18 +66,15 @@ class Engine:
 
         histories = self.template.usable(requests.history)
         usable = np.flatnonzero(histories[:, -1] != PAD)
-        for rows, scores in run_batches(histories, usable, self._batch_size(0, slots), score):
-            log_probs[rows] = scores
+        with self.lanes.taken():
+            for rows, scores in run_batches(histories, usable, self._batch_size(0, slots), score):
+                log_probs[rows] = scores
         return log_probs
 
     @torch.inference_mode()
     def score(self, scorer: Scorer, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
         """ℓ of each row of items after the prompt that `owners` gives it."""
-        rows, places = np.nonzero((items != PAD) & self.trie.recommendable[items])
-        leaves = self.branches.tensor(self.trie.leaf[items[rows, places]])
-        log_probs = np.full(items.shape, -np.inf, np.float32)
-        log_probs[rows, places] = scorer.score(self.branches.tensor(owners[rows]), leaves).cpu().numpy()
-        return log_probs
+        return to_host(scorer.score(self.branches.tensor(owners), self.branches.tensor(items)))
 
     @torch.inference_mode()
     def _search(self, requests: Requests, slots: int, width: int, groups: int, penalty: float, batch: Batch) -> "Beams":
@@ -79,23 +82,15 @@ class Engine:
         scorer = self._scorer(batch, slots)
         levels = search(scorer, width, groups, penalty)
         seen = requests.seen.take(batch.rows)
-        items = self._items_at(levels[-1].cpu().numpy()).take(batch.owners)
-        items = items.where(~items.within(seen))
+        items, counts = unseen_items(self.trie, to_host(levels[-1]), batch.owners, seen)
         available = len(self.trie.leaf_items) - seen.where(self.trie.recommendable[seen.values]).lengths
-        full = np.flatnonzero(items.lengths >= np.minimum(self.recommend.top_k, available))
-        return Beams(self, scorer, levels, requests, batch.rows[full], batch.owners[full], items.take(full).padded())
+        full = np.flatnonzero(counts >= np.minimum(self.recommend.top_k, available))
+        items = items[full, : counts[full].max(initial=1)]
+        return Beams(self, scorer, levels, requests, batch.rows[full], batch.owners[full], items)
 
     def _scorer(self, batch: Batch, slots: int) -> Scorer:
         prompts = self.template.prompts(batch.histories)
         return Scorer(self.branches, self.backbone.model.encode(prompts, len(self.template.opening), slots))
-
-    def _items_at(self, leaves: np.ndarray) -> Ragged:
-        """The distinct items of each row of leaves, ascending."""
-        owners, places = np.nonzero(leaves != PAD)
-        items = self.trie.items_at(leaves[owners, places])
-        keys = np.sort(np.repeat(owners, items.lengths) << 32 | items.values)
-        keys = keys[np.diff(keys, prepend=PAD) > 0]
-        return Ragged(offsets_of(np.bincount(keys >> 32, minlength=len(leaves))), keys.astype(np.int32))
 
     def _slots(self, width: int, added: int) -> int:
         """The most rows that one request takes."""
@@ -107,7 +102,9 @@ class Engine:
         device, template = self.backbone.device, self.template
         budget = CPU_BATCH_BYTES
         if device.type == "cuda":
-            budget = min(GPU_BATCH_BYTES, torch.cuda.get_device_properties(device).total_memory // 4)
+            budget = (
+                min(GPU_BATCH_BYTES, torch.cuda.get_device_properties(device).total_memory // 4) // self.lanes.count
+            )
         history = self.recommend.history * (self.trie.depth + len(template.separator))
         tokens = len(template.opening) + history + len(template.closing) + slots
         token_bytes = self.backbone.model.bytes_per_token + 4 * int(self.trie.codebooks.lengths.max())
@@ -143,7 +140,7 @@ class Beams:
         lineage = leaves = np.where(items == PAD, PAD, trie.leaf[items])
         lost_at = np.zeros(len(items), np.int32)
         for level in range(len(self.levels), 0, -1):
-            kept = self.levels[level - 1].cpu().numpy()[self.owners[places]]
+            kept = to_host(self.levels[level - 1])[self.owners[places]]
             lost_at[(kept != lineage[:, None]).all(axis=1)] = level
             lineage = trie.parent[lineage]
         return np.where(leaves == PAD, 1, lost_at)

@@ -1,7 +1,5 @@
 """From a folder to a backbone that is ready to search."""
 
-import ctypes
-import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +15,6 @@ from cape_spark.backbone.models.t5 import T5
 from cape_spark.errors import InputError
 from cape_spark.settings.model import BackboneSettings
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-
 
 @dataclass(frozen=True)
 class Backbone:
@@ -26,6 +22,8 @@ class Backbone:
     tokenizer: Tokenizer
     model: Model
     device: torch.device
+    kernel_fault: str | None = None
+    """Why it runs on plain torch, if the GPU's kernels were tried and failed."""
 
 
 def load_backbone(settings: BackboneSettings, folder: Path, device: str) -> Backbone:
@@ -39,8 +37,6 @@ def load_backbone(settings: BackboneSettings, folder: Path, device: str) -> Back
     dtype = automatic if settings.dtype == "auto" else getattr(torch, settings.dtype)
     with torch.inference_mode():
         model = _model_class(settings, folder)(folder, place, dtype)
-    if place.type == "cpu":
-        _keep_freed_memory()
     return Backbone(settings, load_tokenizer(folder), model, place)
 
 
@@ -51,11 +47,3 @@ def _model_class(settings: BackboneSettings, folder: Path) -> Callable[[Path, to
         return resolve_name(settings.plugin)
     except (ImportError, AttributeError) as error:
         raise InputError(f"backbone.plugin names {settings.plugin}, which cannot be imported: {error}") from error
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the kernel, and faulting the next one in costs more than computing it."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

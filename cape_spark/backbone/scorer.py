@@ -45,7 +45,15 @@ class Scorer:
             self._visits[level] = Visits(*map(torch.cat, zip(known, self._run(level, new), strict=True)))
         return self._visits[level], self._rows_of(level, wanted)
 
-    def score(self, owners: Tensor, leaves: Tensor) -> Tensor:
+    def score(self, owners: Tensor, items: Tensor) -> Tensor:
+        """ℓ of each row of items after the prompt that `owners` gives it; -inf where an item has no leaf."""
+        leaves = self.branches.leaf[items]
+        rows, places = ((items != PAD) & (leaves != PAD)).nonzero(as_tuple=True)
+        log_probs = torch.full(items.shape, -torch.inf, device=items.device)
+        log_probs[rows, places] = self._score_leaves(owners[rows], leaves[rows, places])
+        return log_probs
+
+    def _score_leaves(self, owners: Tensor, leaves: Tensor) -> Tensor:
         """ℓ of each leaf after its owner's prompt, by teacher forcing wherever the search has not been."""
         branches = self.branches
         keys, repeats = (owners << NODE_BITS | leaves).unique(return_inverse=True)
@@ -68,10 +76,13 @@ class Scorer:
             outputs, paths = self._extend(owners, branches.suffix[place - 1].expand(len(owners)), paths)
             totals += branches.over_vocabulary(outputs, branches.suffix[place : place + 1])[:, 0]
         if self._overflowed | ~totals.isfinite().all():
-            raise InputError(
-                "The backbone's scores are not finite. If it runs in float16, its activations overflow: "
-                'set backbone.dtype to "bfloat16" or "float32". Otherwise its weights are broken.'
-            )
+            if branches.dtype == torch.float16:
+                # No InputError: what overflows follows the batch and the device, so the run is kept.
+                raise FloatingPointError(
+                    "The backbone's scores are not finite in float16. Its activations probably overflow: "
+                    'set backbone.dtype to "bfloat16" or "float32".'
+                )
+            raise InputError("The backbone's scores are not finite: the weights at backbone.path are broken.")
         return totals[repeats]
 
     def _run(self, level: int, keys: Tensor) -> Visits:

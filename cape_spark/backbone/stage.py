@@ -1,8 +1,11 @@
-"""The model stage: what a task needs to turn requests into scored pools, loaded once in each Python worker."""
+"""The model stage: what a task needs to turn requests into scored pools."""
 
+import gc
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pyspark.sql import SparkSession
@@ -13,7 +16,7 @@ from cape_spark.log.histories import Requests
 from cape_spark.log.ids import IdLookup
 from cape_spark.settings.lists import RecommendSettings
 from cape_spark.settings.model import BackboneSettings
-from cape_spark.spark.devices import local_gpus, task_device
+from cape_spark.spark.devices import gpu_slots, is_local, task_device
 from cape_spark.spark.tasks import run_tasks, task_slots
 from cape_spark.storage.cache import Cache
 from cape_spark.storage.paths import StorePath
@@ -24,7 +27,8 @@ if TYPE_CHECKING:
 Input = TypeVar("Input")
 Result = TypeVar("Result")
 
-_TASKS_PER_SLOT = 24  # the last task of a slot then leaves the others idle only briefly
+_CHUNKS_PER_SLOT = 24  # the last chunk of a slot then leaves the others idle only briefly
+_CHUNKS_PER_GPU_TASK = 32  # enough to repay loading the model
 _CPU_REQUESTS, _GPU_REQUESTS = (256, 5_000), (8_000, 50_000)  # from what repays a task to what a crash may lose
 
 
@@ -68,13 +72,35 @@ class ModelStage:
     def run(
         self, spark: SparkSession, title: str, work: Callable[[Input], Result], inputs: Sequence[Input]
     ) -> list[Result]:
-        """`run_tasks`, for tasks that use the engine."""
-        return run_tasks(spark, title, work, inputs, local_gpus(spark, self.device))
+        """`run_tasks`, for work that uses the engine.
+
+        On a CPU each input is a task, and the worker keeps its model. On a GPU a task takes many, on several threads.
+        """
+        if not inputs or not (slots := gpu_slots(spark, self.device)):
+            return run_tasks(spark, title, work, inputs)
+        waves = 1 if is_local(spark.sparkContext.master) else -(-len(inputs) // (slots * _CHUNKS_PER_GPU_TASK))
+        tasks = min(slots * waves, len(inputs))
+        cuts = (len(inputs) * task // tasks for task in range(tasks + 1))
+        shares = [inputs[start:end] for start, end in pairwise(cuts)]
+        return list(chain.from_iterable(run_tasks(spark, title, partial(self.run_on_gpu, title, work), shares)))
+
+    def run_on_gpu(self, title: str, work: Callable[[Input], Result], inputs: Sequence[Input]) -> list[Result]:
+        """One task. It holds the model only while it runs, since Spark may give the GPU's next task to any worker."""
+        import torch
+
+        try:
+            # One thread more than there are lanes ranks and writes while the others search.
+            with ThreadPoolExecutor(self.engine().lanes.count + 1) as threads:
+                return list(threads.map(work, inputs))
+        finally:
+            _engines.cache_clear()
+            gc.collect()
+            torch.cuda.empty_cache()
 
     def chunk_size(self, spark: SparkSession, requests: int) -> int:
-        gpus = local_gpus(spark, self.device)
-        fewest, most = _GPU_REQUESTS if gpus or self.device.startswith("cuda") else _CPU_REQUESTS
-        even = -(-requests // (_TASKS_PER_SLOT * (gpus or task_slots(spark))))
+        gpus = gpu_slots(spark, self.device)
+        fewest, most = _GPU_REQUESTS if gpus else _CPU_REQUESTS
+        even = -(-requests // (_CHUNKS_PER_SLOT * (gpus or task_slots(spark))))
         return self.recommend.users_per_task or min(max(even, fewest), most)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cape_spark.arrays import PAD
 from cape_spark.compiled import compiled
-from cape_spark.ranking.pool import Pool
+from cape_spark.ranking.pool import Origin, Pool
 
 
 @dataclass(frozen=True)
@@ -40,22 +40,30 @@ def top_items(pool: Pool, score: np.ndarray, top_k: int, lock_first: bool) -> np
 
 def backbone_items(pool: Pool, top_k: int) -> np.ndarray:
     """The backbone's own lists: the beam's best items by ℓ."""
-    return top_items(pool.beam(), pool.log_prob, top_k, lock_first=True)
+    return _first_items(pool.items, (pool.origin == Origin.BEAM.value) | (pool.origin == Origin.POPULAR.value), top_k)
 
 
-@compiled
+def by_log_prob(items: np.ndarray, log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row of int32 items and their float32 ℓ, by ℓ and then by index."""
+    # No ℓ is positive, so the bits of its magnitude order as the magnitude does.
+    keys = np.abs(log_probs).view(np.uint32).astype(np.uint64) << np.uint64(32) | items.view(np.uint32)
+    keys.sort(axis=1)
+    return keys.astype(np.int32), 0 - (keys >> np.uint64(32)).astype(np.uint32).view(np.float32)
+
+
+@compiled(error_model="numpy")
 def min_max(values: np.ndarray, items: np.ndarray) -> np.ndarray:
     """N: each row scaled to [0, 1] over the places that hold an item, and 0 where all its values are equal."""
     scaled = np.zeros(values.shape)
     for request in range(len(values)):
         low, high = np.inf, -np.inf
-        for place, item in enumerate(items[request]):
-            if item != PAD:
+        for place in range(items.shape[1]):
+            if items[request, place] != PAD:
                 low, high = min(low, values[request, place]), max(high, values[request, place])
         if high > low:
-            for place, item in enumerate(items[request]):
-                if item != PAD:
-                    scaled[request, place] = (values[request, place] - low) / (high - low)
+            for place in range(items.shape[1]):
+                share = (values[request, place] - low) / (high - low)
+                scaled[request, place] = share if items[request, place] != PAD else 0.0
     return scaled
 
 
@@ -64,8 +72,28 @@ def _places(pool: Pool, score: np.ndarray, top_k: int, lock_first: bool) -> np.n
     return _top_places(pool.items, score, pool.log_prob, pool.is_fallback, top_k, locked)
 
 
-def _at(values: np.ndarray, places: np.ndarray, missing: float) -> np.ndarray:
-    return np.where(places == PAD, values.dtype.type(missing), np.take_along_axis(values, places, axis=1))
+@compiled
+def _at(values: np.ndarray, places: np.ndarray, missing: int) -> np.ndarray:
+    found = np.full(places.shape, missing, values.dtype)
+    for request in range(len(places)):
+        for rank, place in enumerate(places[request]):
+            if place != PAD:
+                found[request, rank] = values[request, place]
+    return found
+
+
+@compiled
+def _first_items(items: np.ndarray, wanted: np.ndarray, count: int) -> np.ndarray:
+    first = np.full((len(items), count), PAD, np.int32)
+    for request in range(len(items)):
+        listed = 0
+        for place, item in enumerate(items[request]):
+            if listed == count:
+                break
+            if item != PAD and wanted[request, place]:
+                first[request, listed] = item
+                listed += 1
+    return first
 
 
 @compiled

@@ -38,18 +38,17 @@ def sums_at(table: Table, mix: Mix, items: np.ndarray) -> np.ndarray:
     for request in range(len(items)):
         for place, item in enumerate(items[request]):
             slots[place] = _slot(keys, item)
-            keys[slots[place]] = item
+            keys[slots[place]], sums[slots[place]] = item, 0.0
         for place, row in enumerate(mix.rows[request]):
             weight = mix.weights[request, place]
             for entry in range(*_span(table, row)):
-                slot = _slot(keys, table.neighbors[entry])
-                if keys[slot] != PAD:
-                    sums[slot] += weight * (table.counts[entry] - mix.discount)
+                # Other items add to free slots, which nothing reads: that is cheaper than a branch.
+                sums[_slot(keys, table.neighbors[entry])] += weight * (table.counts[entry] - mix.discount)
         for place, item in enumerate(items[request]):
             if item != PAD:
                 result[request, place] = sums[slots[place]]
         for slot in slots:
-            keys[slot], sums[slot] = PAD, 0.0
+            keys[slot] = PAD
     return result
 
 
@@ -64,35 +63,66 @@ def largest_sums(
     most = min(_most_entries(table, mix.rows), len(recommendable))
     keys = np.full(_power_of_two(8 * most), PAD, np.int32)
     sums = np.zeros(len(keys))
-    slots = np.empty(most + 1, np.uint64)
-    best = np.full((len(beam), count), PAD, np.int32)
-    best_sums = np.empty(count)
+    slots, items, totals = np.empty(most + 1, np.uint64), np.empty(most, np.int32), np.empty(most)
+    merits, lanes = np.empty(most, np.int64), np.empty(_power_of_two(2 * count), np.int64)
+    best, best_totals = np.full((len(beam), count), PAD, np.int32), np.empty(count)
     for request in range(len(beam) if count else 0):
-        used = 0
+        used = np.uint64(0)
         for place, row in enumerate(mix.rows[request]):
             weight = mix.weights[request, place]
             for entry in range(*_span(table, row)):
-                item = table.neighbors[entry]
-                slot = _slot(keys, item)
-                slots[used] = slot
-                used += keys[slot] == PAD
+                item, amount = table.neighbors[entry], weight * (table.counts[entry] - mix.discount)
+                slots[used] = slot = _slot(keys, item)
+                used += np.uint64(keys[slot] == PAD)
                 keys[slot] = item
-                sums[slot] += weight * (table.counts[entry] - mix.discount)
+                sums[slot] += amount
         for item in beam[request]:
             sums[_slot(keys, item)] = 0.0
+        for entry in range(seen.offsets[request], seen.offsets[request + 1]):
+            sums[_slot(keys, seen.values[entry])] = 0.0
 
-        chosen, barred = best[request], seen.values[seen.offsets[request] : seen.offsets[request + 1]]
-        best_sums[:] = 0.0
-        for slot in slots[:used]:
-            item, total = keys[slot], sums[slot]
+        for entry in range(used):
+            slot = slots[entry]
+            items[entry], totals[entry] = keys[slot], sums[slot] * recommendable[np.uint32(keys[slot])]
             keys[slot], sums[slot] = PAD, 0.0
-            place = count - 1
-            if _precedes(total, item, best_sums[place], chosen[place]) and recommendable[item] and _lacks(barred, item):
-                while place and _precedes(total, item, best_sums[place - 1], chosen[place - 1]):
-                    best_sums[place], chosen[place] = best_sums[place - 1], chosen[place - 1]
+
+        # Insertion is slow, so only the few items that reach a floor get there.
+        floor, listed = _floor(totals[:used], items, count, merits, lanes), 0
+        for entry in range(used):
+            if merits[entry] >= floor and totals[entry] > 0:
+                total, item, place = totals[entry], items[entry], listed
+                while place and _precedes(total, item, best_totals[place - 1], best[request, place - 1]):
+                    if place < count:
+                        best_totals[place], best[request, place] = best_totals[place - 1], best[request, place - 1]
                     place -= 1
-                best_sums[place], chosen[place] = total, item
+                if place < count:
+                    best_totals[place], best[request, place] = total, item
+                    listed = min(listed + 1, count)
     return best
+
+
+@compiled
+def _floor(totals: np.ndarray, items: np.ndarray, count: int, merits: np.ndarray, lanes: np.ndarray) -> int:
+    """Gives each entry a merit that orders as its total and item do, and returns one that the best `count` reach.
+
+    The merits are dealt into lanes, and the floor is the best of the `count`th best lane.
+    """
+    is_rounded = False
+    for entry in range(len(totals)):
+        rounded = np.float32(totals[entry])
+        is_rounded |= rounded != totals[entry]
+        merits[entry] = np.int64(np.float32(rounded).view(np.int32)) << 32 | (2**31 - 1 - items[entry])
+    lanes[:] = 0
+    for start in range(0, len(totals), len(lanes)):
+        for lane in range(min(len(lanes), len(totals) - start)):
+            lanes[lane] = max(lanes[lane], merits[np.uint64(start + lane)])
+    for merit in lanes:
+        ahead = 0
+        for lane in range(len(lanes)):
+            ahead += lanes[lane] > merit
+        if ahead == count - 1:
+            return merit >> 32 << 32 if is_rounded else merit  # rounding may have made unequal totals tie
+    return 0
 
 
 @compiled(inline="always")
@@ -100,7 +130,8 @@ def _slot(keys: np.ndarray, item: int) -> np.uint64:
     """Where the item is in a hash table, or else the free slot where it belongs."""
     mask = np.uint64(len(keys) - 1)
     slot = (np.uint64(item) * GOLDEN_RATIO >> np.uint64(32)) & mask
-    while (keys[slot] != PAD) & (keys[slot] != item):
+    # As one test. Two would branch on whether the slot is free, which the CPU cannot foresee.
+    while np.uint64(keys[slot] - PAD) * np.uint64(keys[slot] - item):
         slot = (slot + np.uint64(1)) & mask
     return slot
 
@@ -128,12 +159,6 @@ def _most_entries(table: Table, history: np.ndarray) -> int:
 @compiled(inline="always")
 def _precedes(total: float, item: int, other_total: float, other: int) -> bool:
     return (total > other_total) | ((total == other_total) & (item < other))
-
-
-@compiled(inline="always")
-def _lacks(ascending: np.ndarray, item: int) -> bool:
-    place = np.searchsorted(ascending, item)
-    return place == len(ascending) or ascending[place] != item
 
 
 @compiled

@@ -40,7 +40,7 @@ class Summary(NamedTuple):
 def summarize(pool: Pool, lists: Lists, head_size: int) -> Summary:
     before, after = backbone_items(pool, lists.items.shape[1]), lists.items
     changed = before != after
-    in_beam = (pool.items != PAD) & (pool.origin == Origin.BEAM)
+    in_beam = (pool.items != PAD) & (pool.origin == Origin.BEAM.value)
     totals = Totals(
         lists=len(after),
         popular_lists=_count(pool.is_fallback),
@@ -51,8 +51,8 @@ def summarize(pool: Pool, lists: Lists, head_size: int) -> Summary:
         new_items=_count(after != PAD) - int(shared_count(before, after).sum()),
         beam_items=_count(in_beam),
         beam_tail_items=_count(in_beam & (pool.items >= head_size)),
-        added_items=_count((pool.items != PAD) & (pool.origin == Origin.COOCCURRENCE)),
-        added_items_listed=_count(lists.origin == Origin.COOCCURRENCE),
+        added_items=_count((pool.items != PAD) & (pool.origin == Origin.COOCCURRENCE.value)),
+        added_items_listed=_count(lists.origin == Origin.COOCCURRENCE.value),
     )
     return Summary(np.array(totals, np.int64), exposure_of(before), exposure_of(after))
 

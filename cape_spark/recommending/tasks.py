@@ -2,8 +2,9 @@
 
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ from cape_spark.ranking.tables import Tables
 from cape_spark.recommending.diagnostics import Summary, diagnostics, summarize
 from cape_spark.recommending.validity import count_faults
 from cape_spark.runs.record import DIAGNOSTICS, POPULAR, RECOMMENDATIONS
-from cape_spark.spark.devices import assigned_gpu, task_device
+from cape_spark.spark.devices import assigned_gpu
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.parquet import write_part
 from cape_spark.storage.paths import StorePath
@@ -39,6 +40,14 @@ class Worker:
     device: str
     model: int
     """Equal for chunks that one loaded copy of the model served."""
+    kernel_fault: str | None = None
+    """Why plain torch ran in place of the GPU's kernels."""
+
+
+def kernel_notes(workers: Iterable[Worker]) -> list[str]:
+    """The summary's lines for GPUs whose kernels failed their check."""
+    faults = sorted({worker.kernel_fault for worker in workers if worker.kernel_fault})
+    return [f"Plain torch ran in place of the GPU kernels, which is slower: {fault}" for fault in faults]
 
 
 @dataclass(frozen=True)
@@ -69,13 +78,16 @@ class ListMaker:
             "source": pa.array(_SOURCE_NAMES).take(lists.origin[listed]),
             "is_tail": lists.items[listed] >= inputs.tables.head_size,
         }
-        write_part(self.folder / RECOMMENDATIONS, number, pa.table(rows))
+        write_part(self.folder / RECOMMENDATIONS, number, pa.table(rows), use_dictionary=["rank", "source"])
         faults = count_faults(chunk.requests, pool, lists, recipe.allowed(inputs), self.stage.recommend.lock_first)
         write_bundle(
             self.receipts / str(number), summarize(pool, lists, inputs.tables.head_size)._asdict() | {"faults": faults}
         )
-        device, model = (task_device(self.stage.device), id(self.stage.engine())) if self.stage.backbone else ("cpu", 0)
-        return Worker(socket.gethostname(), os.getpid(), assigned_gpu(), device, model)
+        worker = partial(Worker, socket.gethostname(), os.getpid(), assigned_gpu())
+        if not self.stage.backbone:
+            return worker("cpu", 0)
+        engine = self.stage.engine()
+        return worker(str(engine.backbone.device), id(engine), engine.backbone.kernel_fault)
 
     def sum_up(self, skipped: dict[str, int]) -> tuple[list[Diagnostic], list[int]]:
         """Writes `diagnostics` and `popular`, and returns the former with the sums of `count_faults`."""

@@ -22,14 +22,16 @@ def count_faults(
     """How many lists have each of `FAULTS`."""
     items, seen = lists.items, requests.seen
     listed, ordered = items != PAD, np.sort(items, axis=1)
-    is_seen = np.isin(np.arange(len(items))[:, None] << 32 | np.maximum(items, 0), seen.owners << 32 | seen.values)
+    barred = np.append(np.sort(seen.owners << 32 | seen.values, kind="stable"), np.iinfo(np.int64).max)
+    keys = np.arange(len(items))[:, None] << 32 | np.maximum(items, 0)
+    is_seen = barred[np.searchsorted(barred, keys)] == keys
     available = np.count_nonzero(recommendable) - seen.where(recommendable[seen.values]).lengths
-    beam = np.where((pool.items != PAD) & (pool.origin == Origin.BEAM), pool.log_prob, -np.inf)
+    is_beaten = (pool.items != PAD) & (pool.origin == Origin.BEAM.value) & (pool.log_prob > lists.log_prob[:, :1])
     faulty = (
         ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != PAD)).any(axis=1),
         (listed & (is_seen | ~recommendable[items])).any(axis=1),
         listed.sum(axis=1) < np.minimum(available, items.shape[1]),
         ~(np.isfinite(lists.score) & np.isfinite(lists.cooccurrence) & (lists.log_prob < np.inf)).all(axis=1),
-        lock_first & pool.has_beam & ((lists.origin[:, 0] != Origin.BEAM) | (lists.log_prob[:, 0] < beam.max(axis=1))),
+        lock_first & pool.has_beam & ((lists.origin[:, 0] != Origin.BEAM) | is_beaten.any(axis=1)),
     )
     return np.count_nonzero(faulty, axis=1)

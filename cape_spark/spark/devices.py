@@ -7,7 +7,10 @@ import shutil
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
+from cape_spark.spark.tasks import task_slots
+
 TASK_GPUS, EXECUTOR_GPUS = "spark.task.resource.gpu.amount", "spark.executor.resource.gpu.amount"
+EXECUTOR_CORES = "spark.executor.cores"
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +26,28 @@ def device_setting(spark: SparkSession, device: str) -> str:
 
 def local_gpus(spark: SparkSession, device: str) -> int | None:
     """In local mode, where Spark assigns no GPUs, how many the run will use: it then runs one task on each."""
-    if not is_local(spark.sparkContext.master) or device == "cpu" or not shutil.which("nvidia-smi"):
+    if not is_local(spark.sparkContext.master) or device == "cpu":
+        return None
+    if device == "auto" and not shutil.which("nvidia-smi"):
         return None
     import torch
 
     if not torch.cuda.device_count():
-        logger.warning("This machine has NVIDIA's driver, but torch can use no GPU.")
+        logger.warning("torch can use no GPU on this machine. Check NVIDIA's driver and torch's build.")
     return 1 if ":" in device else torch.cuda.device_count() or None
+
+
+def gpu_slots(spark: SparkSession, device: str) -> int | None:
+    """How many tasks run on GPUs at once, as far as Spark knows now; None if the run is not known to use any."""
+    if is_local(spark.sparkContext.master):
+        return local_gpus(spark, device)
+    if not device.startswith("cuda"):
+        return None
+    conf, slots = spark.sparkContext.getConf(), task_slots(spark)
+    if all(map(conf.contains, (TASK_GPUS, EXECUTOR_GPUS, EXECUTOR_CORES))):
+        executors = spark.sparkContext.defaultParallelism / int(conf.get(EXECUTOR_CORES, "1"))
+        slots = min(slots, int(executors * float(conf.get(EXECUTOR_GPUS, "1")) / float(conf.get(TASK_GPUS, "1"))))
+    return max(1, slots)
 
 
 def assigned_gpu() -> str | None:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from cape_spark.arrays import PAD
 from cape_spark.ranking.pool import Origin
@@ -77,6 +78,16 @@ def test_each_softmax_with_only_some_items_eligible(tmp_path, name, softmax, dev
     eligible[[2, 20]] = False
     shop = Shop(tmp_path, tokens=awkward_tokens(), eligible=eligible, softmax=softmax, **BACKBONES[name])
     assert_matches_transformers(shop, device, width=12)
+
+
+@pytest.mark.parametrize("stacks", [["decoder"], ["encoder"], ["encoder", "decoder"]])
+def test_a_t5_may_store_embeddings_of_its_own_for_each_stack(tmp_path, stacks):
+    shop, file = Shop(tmp_path), tmp_path / "model.safetensors"
+    weights = {name: weight.clone() for name, weight in load_file(file).items()}
+    for shift, stack in enumerate(stacks, 1):
+        weights[f"{stack}.embed_tokens.weight"] = weights["shared.weight"].roll(shift, 0)
+    save_file(weights, file, {"format": "pt"})
+    assert_matches_transformers(shop)
 
 
 @pytest.mark.parametrize("width", [4, 60])

@@ -126,7 +126,7 @@ def test_pools_depend_on_neither_the_batch_nor_its_size(shop):
 def test_a_batch_too_large_for_the_device_is_split(shop):
     engine, requests = shop.engine(), crowd(20)
     assert_same_pools(*pools(watch(engine, most_prompts=3)[0], requests), *pools(engine, requests))
-    with pytest.raises(InputError, match="too little memory for one user"):
+    with pytest.raises(MemoryError, match="too little memory for one user"):
         pools(watch(engine, most_prompts=0)[0], requests)
 
 
@@ -208,7 +208,7 @@ def test_equal_scores_go_to_the_lower_index_and_rank_without_dividing_by_zero(sh
 def test_activations_that_overflow_fp16_get_a_clear_error_and_the_advice_works(shop):
     change_weights(shop, lambda name, weight: weight * 1000 if "Dense" in name or "mlp" in name else weight)
 
-    with pytest.raises(InputError, match=r'overflow: set backbone\.dtype to "bfloat16"'):
+    with pytest.raises(FloatingPointError, match=r'overflow: set backbone\.dtype to "bfloat16"'):
         pools(shop.engine(dtype="float16", top_k=5), REQUESTS)
     [pool] = pools(shop.engine(dtype="bfloat16"), REQUESTS)
     assert np.isfinite(pool.log_prob[:, 0]).all()

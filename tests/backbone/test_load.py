@@ -1,5 +1,7 @@
+import ctypes
 import json
 import os
+import platform
 
 import numpy as np
 import pyarrow as pa
@@ -128,3 +130,23 @@ def test_token_ids_come_from_the_tokenizer(shop):
 def test_the_first_token_that_the_tokenizer_lacks_is_named(shop):
     with pytest.raises(InputError, match="lacks the token '<z_7>'"):
         token_ids(load_tokenizer(shop.folder), pa.array([["<a_0>", "<z_7>"], ["<y_1>"]]))
+
+
+def test_the_weights_of_a_compiled_model_load(shop):
+    plain = log_probs(shop)
+    weights = {f"_orig_mod.{name}": weight for name, weight in take_weights(shop).items()}
+    save_file(weights, shop.folder / "model.safetensors")
+    np.testing.assert_array_equal(log_probs(shop), plain)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="malloc is only changed under glibc")
+def test_malloc_keeps_large_blocks_only_while_a_search_runs(shop):
+    def is_mapped():
+        """glibc marks in a block's header whether it came from `mmap`, and so goes back to the kernel when freed."""
+        array = np.empty(2**31, np.uint8)
+        return bool(ctypes.c_size_t.from_address(array.ctypes.data - 8).value & 2)
+
+    engine = shop.engine()
+    assert is_mapped()
+    assert [is_mapped() for _ in engine.search(make_requests(HISTORIES, exclude_seen=False))] == [False]
+    assert is_mapped()

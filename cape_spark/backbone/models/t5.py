@@ -50,8 +50,8 @@ class T5:
         )
 
         tied = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
-        self.embedding = weights.stored(*tied)
-        self.head = weights.stored("lm_head.weight", *tied).to(dtype)
+        self.encoder_embedding, self.embedding, head = (weights.stored(own, *tied) for own in tied[1:])
+        self.head = head.to(dtype)
         self.output_gain = weights["decoder.final_layer_norm.weight"]
         if config.get("scale_decoder_outputs", config.get("tie_word_embeddings") is not False):
             self.output_gain = self.output_gain * config["d_model"] ** -0.5
@@ -87,7 +87,7 @@ class T5Context:
         addresses = self.prompt.addresses(owners, positions)
         sight = Sight(owners, self.lengths[owners], no_paths(owners), positions, model.bias(longest, encoder=True))
         attention = plan_attention(sight, self.prompt.layers[0], model.heads, scale=1.0)
-        hidden = model.embedding.index_select(0, tokens).float()
+        hidden = model.encoder_embedding.index_select(0, tokens).float()
         for block in model.encoder:
             projected = block.projections(normalise(hidden, model.epsilon))
             # The encoder keeps nothing, so it borrows the memory that cross-attention is about to fill.

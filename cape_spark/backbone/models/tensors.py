@@ -16,20 +16,31 @@ from cape_spark.errors import InputError
 class Tensors:
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
-        self._tensors = {name: tensor for path in weight_files(folder) for name, tensor in _read(path).items()}
+        self._tensors = {
+            name.replace("_orig_mod.", ""): tensor  # torch.compile puts that into the names of what it wraps
+            for path in weight_files(folder)
+            for name, tensor in _read(path).items()
+        }
+        self._on_device: dict[str, Tensor] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
     def stored(self, *names: str) -> Tensor:
         """The first of these tensors that the checkpoint has, on the device and in the precision of its file."""
-        for name in names:
-            if name in self:
-                return self._tensors[name].to(self.device)
-        raise InputError(f"The weights at backbone.path lack {names[0]}, which config.json calls for.")
+        name = self._first_of(*names)
+        if name not in self._on_device:  # tied weights share one copy
+            self._on_device[name] = self._tensors[name].to(self.device)
+        return self._on_device[name]
 
     def __getitem__(self, name: str) -> Tensor:
-        return self.stored(name).float()
+        return self._tensors[self._first_of(name)].to(self.device).float()
+
+    def _first_of(self, *names: str) -> str:
+        for name in names:
+            if name in self:
+                return name
+        raise InputError(f"The weights at backbone.path lack {names[0]}, which config.json calls for.")
 
     def product(self, *modules: str, norm: str | None = None) -> tuple[Tensor, Tensor | None]:
         """The weight and bias of these modules side by side, with the gain of the norm before them folded in."""

@@ -1,0 +1,99 @@
+"""How threads share a device, and how arrays get there and back."""
+
+import ctypes
+import os
+import platform
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from queue import SimpleQueue
+
+import numpy as np
+import torch
+from torch import Tensor
+
+GPU_LANES = 2
+"""While one batch waits for the host, the other keeps the GPU busy."""
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+KEEPING = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: 2**31 - 1}
+USUAL = {M_MMAP_MAX: 65536, M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**26}
+"""Where glibc's own thresholds settle in any process that frees large arrays."""
+
+
+class Lanes:
+    """A thread holds a lane while it has a batch on the device. On a GPU, each lane is a CUDA stream."""
+
+    def __init__(self, device: torch.device, count: int) -> None:
+        self.device, self.count = device, count
+        self._free: SimpleQueue[int] = SimpleQueue()
+        self._thread = threading.local()
+        for number in range(count):
+            self._free.put(number)
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        """Waits for a lane, unless this thread has one."""
+        if getattr(self._thread, "has_lane", False):
+            yield
+            return
+        number, self._thread.has_lane = self._free.get(), True
+        try:
+            with _on_stream(self.device, number) if self.device.type == "cuda" else _keeping_freed_memory():
+                yield
+        finally:
+            self._thread.has_lane = False
+            self._free.put(number)
+
+
+@contextmanager
+def _on_stream(device: torch.device, number: int) -> Iterator[None]:
+    stream = _stream(device, number)
+    with torch.cuda.device(device):  # Triton launches on the thread's current device
+        stream.wait_stream(torch.cuda.current_stream())  # which loaded the weights
+        with torch.cuda.stream(stream):
+            yield
+
+
+@cache
+def _stream(device: torch.device, _number: int) -> torch.cuda.Stream:
+    """Always the same ones, since torch keeps freed memory for the stream that used it."""
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _keeping_freed_memory() -> Iterator[None]:
+    """glibc returns each large tensor to the kernel, and faulting the next one in costs more than computing it."""
+    is_tuned = "GLIBC_TUNABLES" in os.environ or any(
+        name.startswith(("MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ
+    )
+    if is_tuned or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for option in KEEPING.items():
+        libc.mallopt(*option)
+    try:
+        yield
+    finally:
+        for option in USUAL.items():
+            libc.mallopt(*option)
+        libc.malloc_trim(0)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """A CPU shares the array, read-only or not: nothing here writes to it. A GPU's copy is queued, not waited for."""
+    if device.type == "cuda":
+        return torch.from_numpy(np.require(array, requirements="W")).pin_memory().to(device, non_blocking=True)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(array)
+
+
+def to_host(tensor: Tensor) -> np.ndarray:
+    if tensor.is_cpu:
+        return tensor.numpy()
+    pinned = tensor.to("cpu", non_blocking=True)
+    torch.cuda.current_stream(tensor.device).synchronize()
+    return pinned.numpy()
