@@ -106,7 +106,8 @@ def build_tables(sequences, top_n=100, window=10, tail_share=0.8, visits=None, t
         for name, rows in counted.items()
     }
     events = np.bincount([item for sequence in sequences for item in sequence], minlength=size)
-    return item_ids, Tables(head, events, sides)
+    users = np.bincount([item for sequence in sequences for item in set(sequence)])
+    return item_ids, Tables(head, events, sides, users=users if timing else None)
 
 
 def make_requests(sequences, exclude_seen, history=10):

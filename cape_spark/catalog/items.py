@@ -57,11 +57,11 @@ def rank_items(
     tail_share: float,
     folder: StorePath,
     work: StorePath,
-    weights: Mapping[str, Callable[[np.ndarray], np.ndarray]],
+    weights: Mapping[str, Callable[[Shard, np.ndarray], np.ndarray]],
 ) -> ItemCounts:
     """Writes the `items` table of the split's training events to `folder`.
 
-    Each of `weights` is another column: the sum of the whole numbers that it makes of the times of an item's events.
+    Each of `weights` is another column: each item's sum of the whole numbers that it gives a shard's marked events.
     """
     shards = events.shards
     boundaries = _id_boundaries(Shard.read(shards[0]).item_ids, len(shards))
@@ -71,7 +71,7 @@ def rank_items(
             shard = Shard.read(file)
             training = split.events(shard, Role.TRAIN)
             items, size = shard.items[training], len(shard.item_ids)
-            sums = {name: np.bincount(items, weigh(shard.times[training]), size) for name, weigh in weights.items()}
+            sums = {name: np.bincount(items, weigh(shard, training), size) for name, weigh in weights.items()}
             counts = np.bincount(items, minlength=size)
             rows = pa.table({"item_id": shard.item_ids, "events": counts, **sums}).filter(counts > 0)
             ids = flat(rows["item_id"])

@@ -107,7 +107,7 @@ def _baselines(settings: RecommendSettings) -> dict[str, Method]:
     baseline = partial(Method, needs=Needs.HEAD | Needs.TIMING, rule=most_hits)
     sellers, again = (partial(recipe, settings.top_k) for recipe in (plain.best_sellers_recipe, plain.buy_again_recipe))
     half_lives = [plain.HalfLife(days) for days in (np.inf, *SALES_HALF_LIVES)]
-    mixes = [plain.Counts(*point) for point in product(plain.COUNTS, (0.0, -0.05, -0.15, -0.4, 0.25, 0.5, 1.0))]
+    mixes = [plain.Counts(*point) for point in product(plain.COUNTS, (0.0, -0.05, -0.15, -0.4, -0.7, 0.25, 0.5, 1.0))]
     methods = {
         "best-sellers": baseline("The items with most recent events", sellers, _in_order, half_lives),
         "buy-again": baseline("The user's own items", again, _in_order, list(map(plain.HalfLife, HALF_LIVES))),

@@ -61,6 +61,11 @@ class Pool(NamedTuple):
     def take(self, rows: np.ndarray) -> "Pool":
         return Pool(self.items[rows], self.log_prob[rows], self.origin[rows])
 
+    def first(self, count: int) -> "Pool":
+        """Each request's first so many items, with no gaps between them."""
+        places = np.argsort(self.items == PAD, axis=1, kind="stable")[:, :count]
+        return Pool(*(np.take_along_axis(values, places, 1) for values in self))
+
     def beam(self) -> "Pool":
         """The same pool without what the other sources added."""
         added = (self.origin != Origin.BEAM) & (self.origin != Origin.POPULAR)

@@ -23,8 +23,6 @@ class Source(NamedTuple):
     origin: Origin
     propose: Propose
     most: int
-    scored: bool = True
-    """Whether the backbone scores its items."""
 
 
 class Search(NamedTuple):
@@ -40,7 +38,10 @@ class Recipe(NamedTuple):
     sources: tuple[Source, ...] = ()
     search: Search | None = Search()
     standalone: bool = False
-    """Whether its ranker can do without ℓ, and so takes items with no semantic ID and requests with no beam."""
+    """Whether its ranker can do without ℓ. The backbone then scores only its beam, and a request needs no beam and
+    an item no semantic ID."""
+    most: int | None = None
+    """The pool keeps only so many items, those of the earlier sources."""
 
     def allowed(self, inputs: Inputs) -> np.ndarray:
         return inputs.eligible if self.standalone else inputs.recommendable
@@ -63,7 +64,7 @@ class Beams(Protocol):
 
 def scored_count(recipes: Iterable[Recipe]) -> int:
     """The most items that these recipes have the backbone score for a request, besides its beam."""
-    return sum(source.most for recipe in recipes for source in recipe.sources if source.scored)
+    return sum(source.most for recipe in recipes if not recipe.standalone for source in recipe.sources)
 
 
 def make_pools(
@@ -93,7 +94,8 @@ def make_pools(
             own.append((rows, Pool.side_by_side(list(map(Pool.of, added, origins)))))
         if len(rows := np.flatnonzero(without_beam & ~(is_known & recipe.standalone))):
             own.append((rows, Pool.of(recipe.fallback(inputs, requests.take(rows)), Origin.POPULAR, 0)))
-    return [Pool.gathered(len(requests), own) for own in parts]
+    pools = [Pool.gathered(len(requests), own) for own in parts]
+    return [pool.first(recipe.most) if recipe.most else pool for pool, recipe in zip(pools, recipes, strict=True)]
 
 
 def _on_beams(
@@ -108,8 +110,10 @@ def _on_beams(
         is_spared = ~wanted(beams.rows, np.hstack([beams.items, *own]))  # type: ignore[misc]
         for items in own:
             items[is_spared] = PAD
-    paired = [list(zip(recipe.sources, own, strict=True)) for recipe, own in zip(recipes, added, strict=True)]
-    scored = [beams.items, *(items for own in paired for source, items in own if source.scored)]
+    scored = [
+        beams.items,
+        *(items for recipe, own in zip(recipes, added, strict=True) if not recipe.standalone for items in own),
+    ]
     ends = np.cumsum([items.shape[1] for items in scored])
     log_probs = iter(np.split(beams.score(np.hstack(scored)), ends[:-1], axis=1))
 
@@ -117,18 +121,13 @@ def _on_beams(
     order = np.argsort(-(beam_log_probs := next(log_probs)), axis=1, kind="stable")
     items, beam_log_probs = (np.take_along_axis(part, order, 1) for part in (beams.items, beam_log_probs))
     beam = Pool.of(items, Origin.BEAM, beam_log_probs)
-    return [
-        Pool.side_by_side(
-            [
-                beam,
-                *(
-                    Pool.of(items, source.origin, next(log_probs) if source.scored else -np.inf)
-                    for source, items in own
-                ),
-            ]
+    pools = []
+    for recipe, own in zip(recipes, added, strict=True):
+        scores = [-np.inf if recipe.standalone else next(log_probs) for _ in own]
+        pools.append(
+            Pool.side_by_side([beam, *map(Pool.of, own, (source.origin for source in recipe.sources), scores)])
         )
-        for own in paired
-    ]
+    return pools
 
 
 def _propose(inputs: Inputs, requests: Requests, recipe: Recipe, beam: np.ndarray) -> list[np.ndarray]:

@@ -19,9 +19,10 @@ ITEMS, USER, SEQUENCE = "items", "user_cooccurrence", "sequence_cooccurrence"
 DIRECTED = FORWARD, BACKWARD = "forward_cooccurrence", "backward_cooccurrence"
 ADJACENT = 16
 """What a pair of adjacent events adds to a directed table. At distance d it is the whole number nearest 16 / √d."""
-SALES_HALF_LIVES = (2.0, 7.0, 30.0)
+SALES_HALF_LIVES = (2.0, 4.0, 10.0, 30.0)
 SALES = tuple(f"sales_{days:g}" for days in SALES_HALF_LIVES)
 """The columns of `items` that hold its events, each fading with that half-life in days."""
+USERS = "users"
 TAIL, HEAD = "", "head_"
 """What the names of each side's columns start with."""
 
@@ -69,6 +70,8 @@ class Tables:
     """By `TAIL` or `HEAD`, and then the table's name."""
     sales: Sales | None = None
     """With `tables.timing`, if the log has dates."""
+    users: np.ndarray | None = None
+    """int64 [items]: how many users have each; with `tables.timing`."""
 
     @property
     def user(self) -> Table:
@@ -130,9 +133,10 @@ def map_tables(run: StorePath, head_size: int, with_head: bool, cache: Cache, ti
     if (local / "shares").exists():
         arrays = map_array(local / "shares", np.float32), map_array(local / "order", np.int32)
         sales = Sales(*(array.reshape(-1, len(events)) for array in arrays))
+    users = map_array(local / USERS, np.int64) if timing else None
     sides = (TAIL, HEAD) if with_head else (TAIL,)
     return Tables(
-        head_size, events, {s + name: map_table(name, s) for s in sides for name in table_names(timing)}, sales
+        head_size, events, {s + name: map_table(name, s) for s in sides for name in table_names(timing)}, sales, users
     )
 
 
@@ -169,6 +173,8 @@ def _flatten_items(folder: StorePath, timing: bool, local: Path) -> None:
         return values
 
     by_index("events").tofile(local / "events")
+    if timing:
+        by_index(USERS).tofile(local / USERS)
     if timing and SALES[0] in parts[0].schema.names:
         with (local / "shares").open("wb") as shares, (local / "order").open("wb") as order:
             for sales in map(by_index, SALES):

@@ -1,8 +1,8 @@
 """`cape build-tables`: the item table and the co-occurrence tables."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 from pyspark.sql import SparkSession
@@ -12,11 +12,12 @@ from cape_spark.log.events import Events
 from cape_spark.log.shards import Role, Shard
 from cape_spark.log.splits import Split, clock_of
 from cape_spark.ranking.inputs import Needs
-from cape_spark.ranking.tables import ITEMS, SALES, SALES_HALF_LIVES, table_names
+from cape_spark.ranking.tables import ITEMS, SALES, SALES_HALF_LIVES, USERS, table_names
 from cape_spark.runs.job import Job, run_job
 from cape_spark.runs.ranker import ranker_of
 from cape_spark.runs.record import Run
 from cape_spark.settings import Settings
+from cape_spark.sorting import first_in_row
 from cape_spark.spark.tasks import run_tasks
 from cape_spark.storage.paths import StorePath
 from cape_spark.tables.build import TableCounts, count_tables
@@ -56,15 +57,20 @@ def index_items(job: Job, events: Events, split: Split, folder: StorePath, prefi
     settings, table, work = job.settings.tables, folder / ITEMS, job.run.work / f"{prefix}item-ranges"
 
     def rank() -> ItemCounts:
-        sales = _fading_sales(job.spark, events, split) if settings.timing and split.clock.has_dates else {}
-        return rank_items(job.spark, events, split, settings.tail_share, table, work, sales)
+        weights = {USERS: _first_by_user} if settings.timing else {}
+        weights |= _fading_sales(job.spark, events, split) if settings.timing and split.clock.has_dates else {}
+        return rank_items(job.spark, events, split, settings.tail_share, table, work, weights)
 
     items = job.run.step(f"{prefix}items", ItemCounts, rank, [table, work])
     job.record.counts |= {"items": items.items, "head_items": items.head_size}
     return Corpus(events, split, items, table, settings, job.cache)
 
 
-def _fading_sales(spark: SparkSession, events: Events, split: Split) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+def _first_by_user(shard: Shard, counted: np.ndarray) -> np.ndarray:
+    return first_in_row(shard.by_user(shard.items, counted), len(shard.item_ids))
+
+
+def _fading_sales(spark: SparkSession, events: Events, split: Split) -> dict[str, Any]:
     def newest_in(file: StorePath) -> float:
         shard = Shard.read(file)
         times = shard.times[split.events(shard, Role.TRAIN)]
@@ -74,7 +80,8 @@ def _fading_sales(spark: SparkSession, events: Events, split: Split) -> dict[str
     if split.name != "all":
         newest = max(run_tasks(spark, "Finding the newest event", newest_in, events.shards))
 
-    def weigh(half_life: float, times: np.ndarray) -> np.ndarray:
+    def weigh(half_life: float, shard: Shard, counted: np.ndarray) -> np.ndarray:
+        times = shard.times[counted]
         return np.rint(_UNIT_SALE * np.exp2(split.clock.days(np.minimum(times - newest, 0)) / half_life))
 
     return {name: partial(weigh, half_life) for name, half_life in zip(SALES, SALES_HALF_LIVES, strict=True)}

@@ -1,5 +1,4 @@
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -71,7 +70,6 @@ def test_a_pool_holds_at_most_125_distinct_allowed_items_and_its_features_ignore
         assert 10 <= len(set(row)) == len(row) <= 125
         assert inputs.eligible[row].all()
         assert not np.isin(row, requests.seen.row(number)).any()
-    assert sum(source.most for source in replace(ranker, has_backbone=True).recipe.sources) <= 75
     features, rows = describe(inputs, requests, pool), np.array([7, 3])
     assert np.isfinite(features).all()
     np.testing.assert_allclose(describe(inputs, requests.take(rows), pool.take(rows)), features[rows], atol=1e-6)

@@ -26,7 +26,9 @@ def assert_exact(run, tmp_path, sequences, **rules):
     items = [(row["index"], row["item_id"], row["is_tail"]) for row in read(run, "items")]
     assert items == [(index, item, index >= expected.head_size) for index, item in enumerate(item_ids)]
     found = tables_of(run, tmp_path)
-    np.testing.assert_equal((found.head_size, found.events), (expected.head_size, expected.events))
+    np.testing.assert_equal(
+        (found.head_size, found.events, found.users), (expected.head_size, expected.events, expected.users)
+    )
     for name in expected.sides if run.record.settings["tables"]["head_neighbors"] else found.sides:
         np.testing.assert_equal(found.sides[name], expected.sides[name], name)
 

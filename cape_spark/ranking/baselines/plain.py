@@ -11,12 +11,12 @@ from cape_spark.ranking.fitting.features import RECENT, fading, mixed, pair_coun
 from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.pool import Origin, Pool
 from cape_spark.ranking.pooling import Recipe, Source
-from cape_spark.ranking.sources.cooccurrence import past_mix, recent_mix
+from cape_spark.ranking.sources.cooccurrence import past_mix, past_users_mix, recent_mix
 from cape_spark.ranking.sources.past import buy_again
 from cape_spark.ranking.sources.popularity import best_sellers
-from cape_spark.ranking.tables import BACKWARD, FORWARD, SEQUENCE, at
+from cape_spark.ranking.tables import BACKWARD, FORWARD, SEQUENCE, USER, at
 
-COUNTS = ("window", "past", "forward", "both-ways")
+COUNTS = ("window", "past", "past-users", "forward", "both-ways")
 
 
 class HalfLife(NamedTuple):
@@ -56,6 +56,7 @@ def count_scores(inputs: Inputs, requests: Requests, pool: Pool) -> Callable[[Co
     counts = {
         "window": mixed(tables, SEQUENCE, recent_mix(tables, requests), items),
         "past": mixed(tables, SEQUENCE, past_mix(tables, requests), items),
+        "past-users": mixed(tables, USER, past_users_mix(tables, requests), items),
         "forward": weighted(fading(history), np.log1p(forward)),
         "both-ways": weighted(fading(history), np.log1p(forward + backward / 2)),
     }

@@ -8,8 +8,15 @@ from cape_spark.arrays import PAD, Ragged
 from cape_spark.compiled import compiled
 from cape_spark.log.histories import HALF_LIVES, Past, Requests
 from cape_spark.ranking.inputs import Inputs
-from cape_spark.ranking.pool import Origin, Pool
-from cape_spark.ranking.sources.cooccurrence import DECAY, over_totals, past_mix, recent_mix
+from cape_spark.ranking.pool import Pool
+from cape_spark.ranking.sources.cooccurrence import (
+    DECAY,
+    EVENTS_PRIOR,
+    over_totals,
+    past_mix,
+    past_users_mix,
+    recent_mix,
+)
 from cape_spark.ranking.sources.popularity import USUAL_HALF_LIFE
 from cape_spark.ranking.sums import Mix, sums_at
 from cape_spark.ranking.tables import (
@@ -27,8 +34,7 @@ from cape_spark.ranking.tables import (
 
 VERSION = 1
 """Of the features' number, order and meaning. A fitted file names the one that it was fitted on."""
-COUNT = 50
-EVENTS_PRIOR = 5
+COUNT = 52
 FLOOR = 3e-4
 """Added to a chance, so that no item is ruled out."""
 RECENT = 10
@@ -95,14 +101,16 @@ def fading(history: np.ndarray) -> np.ndarray:
 
 
 def _backbone(pool: Pool) -> Iterator[np.ndarray]:
-    known, in_beam = np.isfinite(pool.log_prob), pool.origin == Origin.BEAM
+    known = np.isfinite(pool.log_prob)
     best = np.where(known, pool.log_prob, -30).max(axis=1, keepdims=True)
     gap = np.where(known, np.maximum(pool.log_prob - best, -30), 0)
-    yield from (known, in_beam, gap, np.exp(gap) * known, np.log1p(-gap), best * known)
+    yield from (known, gap, np.exp(gap) * known, np.log1p(-gap), best * known)
 
 
 def _popularity(tables: Tables, history: np.ndarray, items: np.ndarray) -> Iterator[np.ndarray]:
+    assert tables.users is not None
     yield items >= tables.head_size
+    yield np.log((at(tables.events, items) + 3) / (at(tables.users, items) + 3))
     yield np.log(relative_events(tables, items))
     yield np.log(relative_events(tables, history[:, -1:]))
     yield np.log(np.maximum((history != PAD).sum(axis=1, keepdims=True), 1))
@@ -126,6 +134,7 @@ def _further(tables: Tables, requests: Requests, pool: Pool, near: np.ndarray) -
     items = pool.items
     yield np.log(near + FLOOR / 3)
     yield np.log(mixed(tables, SEQUENCE, past_mix(tables, requests), items) + FLOOR / 10)
+    yield np.log(mixed(tables, USER, past_users_mix(tables, requests), items) + 1e-3)
     best = np.argsort(-near, axis=1, kind="stable")[:, :HOPS]
     rows, weights = np.take_along_axis(items, best, 1), np.take_along_axis(near, best, 1)
     weights = weights / (weights.sum(axis=1, keepdims=True) + 0.01)

@@ -14,10 +14,10 @@ from cape_spark.ranking.inputs import Inputs, Needs
 from cape_spark.ranking.pool import Origin, Pool
 from cape_spark.ranking.pooling import Recipe, Search, Source
 from cape_spark.ranking.rankers.ranker import Learner, Scores
-from cape_spark.ranking.sources.cooccurrence import ByMix, forward_mix, past_mix, recent_mix
+from cape_spark.ranking.sources.cooccurrence import ByMix, forward_mix, past_mix, past_users_mix, recent_mix
 from cape_spark.ranking.sources.past import buy_again
 from cape_spark.ranking.sources.popularity import best_sellers
-from cape_spark.ranking.tables import FORWARD, HEAD, SEQUENCE, TAIL
+from cape_spark.ranking.tables import FORWARD, HEAD, SEQUENCE, TAIL, USER
 
 _REQUESTS_AT_ONCE = 256
 
@@ -37,24 +37,22 @@ class FittedBlend(Learner):
 
     @property
     def recipe(self) -> Recipe:
-        """With the default settings, 75 items beside the beam, or 125 without one."""
-        total = 3 * self.settings.expansion + (0 if self.has_backbone else self.settings.beam_width)
-        sellers = max(self.settings.top_k, total // 6)  # they alone can fill a list
-        past = 0 if self.settings.exclude_seen else 2 * total // 5
-        counted = max(0, total - sellers - past)
-        shares = {
-            ByMix(SEQUENCE, TAIL, recent_mix): 0.4,
-            ByMix(FORWARD, TAIL, forward_mix): 0.15,
-            ByMix(FORWARD, HEAD, forward_mix): 0.15,
-            ByMix(SEQUENCE, HEAD, past_mix): 0.15,
-            ByMix(SEQUENCE, TAIL, past_mix): 0.15,
-        }
-        sources = (
-            Source(Origin.PAST, buy_again, past, scored=False),
-            *(Source(Origin.COOCCURRENCE, propose, int(share * counted)) for propose, share in shares.items()),
-            Source(Origin.BEST_SELLER, best_sellers, sellers, scored=False),
-        )
-        return Recipe(tuple(source for source in sources if source.most), Search() if self.has_backbone else None, True)
+        """Sizes are shares of `recommend.expansion`. Later sources take the places that earlier ones leave."""
+        settings, counted = self.settings, Origin.COOCCURRENCE
+        wanted = [
+            (Origin.PAST, buy_again, 0 if settings.exclude_seen else 1.8),
+            (counted, ByMix(SEQUENCE, TAIL, recent_mix), 0.9),
+            (Origin.BEST_SELLER, best_sellers, 0.5),
+            (counted, ByMix(FORWARD, HEAD, forward_mix), 0.3),
+            (counted, ByMix(FORWARD, TAIL, forward_mix), 0.3),
+            (counted, ByMix(USER, HEAD, past_users_mix), 0.6),
+            (counted, ByMix(SEQUENCE, TAIL, past_mix), 0.6),
+            (counted, ByMix(SEQUENCE, HEAD, recent_mix), 0.5),
+        ]
+        sources = [Source(origin, propose, round(share * settings.expansion)) for origin, propose, share in wanted]
+        sources.append(Source(Origin.BEST_SELLER, best_sellers, max(settings.top_k, 2 * settings.expansion)))
+        most = max(settings.top_k, settings.beam_width + 3 * settings.expansion)
+        return Recipe(tuple(own for own in sources if own.most), Search() if self.has_backbone else None, True, most)
 
     def features(self, inputs: Inputs, requests: Requests, pool: Pool) -> np.ndarray:
         return describe(inputs if self.has_backbone else replace(inputs, trie=None), requests, pool)

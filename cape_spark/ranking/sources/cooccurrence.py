@@ -18,7 +18,8 @@ ROW_PRIOR = 50
 """Added to each row's total, so that a rare item's few pairs do not look certain."""
 DECAY = 0.6
 """For each step back in the history, where direction counts."""
-PAST_ROWS, PAST_HALF_LIFE = 30, 60.0
+PAST_ROWS, PAST_HALF_LIFE = 80, 60.0
+EVENTS_PRIOR = 5
 
 
 def by_users(inputs: Inputs, requests: Requests, held: np.ndarray, count: int) -> np.ndarray:
@@ -55,9 +56,19 @@ def forward_mix(tables: Tables, requests: Requests) -> Mix:
 
 def past_mix(tables: Tables, requests: Requests) -> Mix:
     """The mean of W's rows over what the user had most, however long the history."""
+    return over_totals(tables, SEQUENCE, *_favourites(requests))
+
+
+def past_users_mix(tables: Tables, requests: Requests) -> Mix:
+    """The same of U's rows, each over its item's events."""
+    rows, weights = _favourites(requests)
+    return Mix(rows, weights / (at(tables.events, rows) + EVENTS_PRIOR), 0.0)
+
+
+def _favourites(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
     assert requests.past
     rows, warmth = warmest(requests, PAST_ROWS, PAST_HALF_LIFE, np.ones(len(requests.past.age), bool))
-    return over_totals(tables, SEQUENCE, rows, warmth / np.maximum(warmth.sum(axis=1, keepdims=True), 1))
+    return rows, np.sqrt(warmth) / np.maximum(np.sqrt(warmth).sum(axis=1, keepdims=True), 1)
 
 
 def over_totals(tables: Tables, name: str, rows: np.ndarray, weights: np.ndarray) -> Mix:

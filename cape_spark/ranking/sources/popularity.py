@@ -10,7 +10,7 @@ from cape_spark.log.histories import Requests
 from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.tables import SALES_HALF_LIVES
 
-USUAL_HALF_LIFE = 7.0
+USUAL_HALF_LIFE = 4.0
 
 
 def most_popular(inputs: Inputs, requests: Requests, held: np.ndarray, count: int, first: int = 0) -> np.ndarray:
