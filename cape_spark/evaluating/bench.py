@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from cape_spark.arrays import Ragged
-from cape_spark.backbone.stage import ModelStage, unfinished
+from cape_spark.backbone.stage import ModelStage
 from cape_spark.errors import InputError
 from cape_spark.evaluating.methods import Method
 from cape_spark.evaluating.outcomes import Variant
@@ -25,6 +25,7 @@ from cape_spark.runs.model import check_model, make_chunks, prepare_model
 from cape_spark.spark.tasks import run_tasks, task_slots
 from cape_spark.storage.bundles import write_bundle
 from cape_spark.storage.paths import StorePath
+from cape_spark.storage.receipts import unfinished
 from cape_spark.tables.job import count_corpus, index_items
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
 from typing import Any
@@ -62,7 +63,12 @@ def _evaluate(methods: dict[str, Method], job: Job) -> None:
         notes.append(f"The validation split has too few hits to fit {min(unfitted)}, which keeps its formula.")
 
     def after_fitting(out_of_fold: bool) -> dict[str, Method]:
+        # What is fitted knows the backbone's first item, and when another is better.
         rankers = {name: learners[name].load(text, out_of_fold) for name, text in fitted.items()}
+        rankers = {
+            name: replace(ranker, settings=ranker.settings.model_copy(update={"lock_first": False}))
+            for name, ranker in rankers.items()
+        }
         return methods | {name: Method.of(ranker, methods[name].rule) for name, ranker in rankers.items()}
 
     methods = after_fitting(out_of_fold=True)

@@ -56,7 +56,7 @@ class Method:
             return lambda chosen: [top_items(pool, scorer(chosen).score, settings.top_k, settings.lock_first)]
 
         about = ranker.about + ", with no backbone" * (not ranker.has_backbone)
-        about += ", place 1 unlocked" * (not ranker.settings.lock_first)
+        about += ", place 1 unlocked" * (ranker.has_backbone and not ranker.settings.lock_first)
         return Method(about, ranker.recipe, ranking, ranker.grid, ranker.needs, rule, ranker)
 
     def recipe(self, parameters: Parameters) -> Recipe:

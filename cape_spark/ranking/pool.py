@@ -33,8 +33,9 @@ class Pool(NamedTuple):
 
     @staticmethod
     def of(items: np.ndarray, origin: Origin, log_prob: np.ndarray | float = -np.inf) -> "Pool":
-        log_prob = np.where(items == PAD, -np.inf, log_prob).astype(np.float32)
-        return Pool(items, log_prob, np.full(items.shape, origin, np.int8))
+        log_probs = np.full(items.shape, log_prob, np.float32)
+        np.putmask(log_probs, items == PAD, -np.inf)
+        return Pool(items, log_probs, np.full(items.shape, origin, np.int8))
 
     @staticmethod
     def side_by_side(parts: Sequence["Pool"]) -> "Pool":
@@ -44,7 +45,8 @@ class Pool(NamedTuple):
     def gathered(count: int, parts: Sequence[tuple[np.ndarray, "Pool"]]) -> "Pool":
         """The pool of `count` requests, from pools for some of their rows."""
         width = max((part.items.shape[1] for _, part in parts), default=1)
-        pool = Pool.of(np.full((count, width), PAD, np.int32), Origin.BEAM)
+        unused = (np.int32(PAD), np.float32(-np.inf), np.int8(Origin.BEAM))
+        pool = Pool(*(np.full((count, width), value) for value in unused))
         for rows, part in parts:
             for whole, values in zip(pool, part, strict=True):
                 whole[rows, : values.shape[1]] = values

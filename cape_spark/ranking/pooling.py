@@ -9,6 +9,7 @@ import numpy as np
 from cape_spark.arrays import PAD
 from cape_spark.log.histories import Requests
 from cape_spark.ranking.inputs import Inputs
+from cape_spark.ranking.lists import by_log_prob
 from cape_spark.ranking.pool import Origin, Pool
 from cape_spark.ranking.sources.popularity import best_sellers, most_popular
 
@@ -117,9 +118,7 @@ def _on_beams(
     ends = np.cumsum([items.shape[1] for items in scored])
     log_probs = iter(np.split(beams.score(np.hstack(scored)), ends[:-1], axis=1))
 
-    # The beam's items are in order of index, which a stable sort keeps among equals.
-    order = np.argsort(-(beam_log_probs := next(log_probs)), axis=1, kind="stable")
-    items, beam_log_probs = (np.take_along_axis(part, order, 1) for part in (beams.items, beam_log_probs))
+    items, beam_log_probs = by_log_prob(beams.items, next(log_probs))
     beam = Pool.of(items, Origin.BEAM, beam_log_probs)
     pools = []
     for recipe, own in zip(recipes, added, strict=True):

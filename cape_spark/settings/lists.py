@@ -75,7 +75,7 @@ class RecommendSettings(Section):
     eligible: Location | None = None
     """A Parquet table: only the ids in its `item_id` column are recommended. Histories keep all items."""
     users_per_task: int | None = Field(None, ge=1, le=1_000_000)
-    """The most users in one task, and so the most that a crash loses; by default from the users and the cluster."""
+    """The most users in one chunk, and so the most that a crash loses in a thread; by default from the cluster."""
 
     @model_validator(mode="before")
     @classmethod
