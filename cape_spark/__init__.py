@@ -6,7 +6,7 @@ Each job is a function of a `SparkSession` and the settings. They are imported o
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cape_spark.errors import CheckError, InputError
+from cape_spark.errors import BusyError, CheckError, InputError
 
 if TYPE_CHECKING:
     from cape_spark.auditing.job import audit
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cape_spark.training.job import train
 
 __all__ = [
+    "BusyError",
     "CheckError",
     "InputError",
     "audit",

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import cape_spark
-from cape_spark.errors import CheckError, InputError
+from cape_spark.errors import BusyError, CheckError, InputError
 
 if TYPE_CHECKING:
     from cape_spark.runs.output import Output
@@ -139,7 +139,7 @@ def _reporting(settings: "Settings | None" = None) -> Iterator[None]:
     except Exception as error:
         from cape_spark.settings.redaction import redact
 
-        if isinstance(error, InputError | CheckError):
+        if isinstance(error, InputError | CheckError | BusyError):
             message = str(error)
         elif os.environ.get("CAPE_DEBUG"):
             message = traceback.format_exc()

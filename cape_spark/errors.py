@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class CheckError(Exception):
     """A finished run failed a check. It is kept, unpublished, and the command exits with status 1."""
+
+
+class BusyError(Exception):
+    """Another copy of the command has the run. Nothing was changed, and the command exits with status 1."""

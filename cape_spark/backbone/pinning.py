@@ -5,8 +5,8 @@ from pathlib import Path
 
 from cape_spark.errors import InputError
 from cape_spark.storage.cache import Cache
-from cape_spark.storage.fingerprints import fingerprint_files
-from cape_spark.storage.paths import StorePath
+from cape_spark.storage.fingerprints import copy_file, fingerprint_files
+from cape_spark.storage.paths import StorePath, open_path
 
 _TRAINER_STATE = ("optimizer", "scheduler", "rng_state")
 _HUB_FILES = ["*.json", "*.safetensors", "*.model", "*.txt"]
@@ -15,16 +15,26 @@ _HUB_FILES = ["*.json", "*.safetensors", "*.model", "*.txt"]
 @dataclass(frozen=True)
 class PinnedCheckpoint:
     fingerprint: str
-    """Of the files, or the hub's commit."""
+    """Of the files' content, or the hub's commit."""
     files: tuple[StorePath, ...] = ()
     hub_name: str | None = None
     cache_path: str | None = None
 
     def folder(self) -> Path:
-        """The checkpoint on this node."""
+        """This node's own copy, which holds the very bytes that were fingerprinted."""
         if self.hub_name:
             return _download(self.hub_name, self.fingerprint)
-        return Cache(self.fingerprint, self.cache_path).fetch(*self.files)
+        return Cache(self.fingerprint, self.cache_path).folder("weights", self._copy)
+
+    def _copy(self, folder: Path) -> None:
+        copies = [open_path(folder) / file.name for file in self.files]
+        for file, copy in zip(self.files, copies, strict=True):
+            copy_file(file, copy)
+        if fingerprint_files(copies) != self.fingerprint:
+            raise InputError(
+                "The files at backbone.path were changed after this run began. Run again to read them afresh, and "
+                "give each model a folder of its own."
+            )
 
 
 def pin_checkpoint(location: str, source: StorePath, cache_path: str | None) -> PinnedCheckpoint:
@@ -36,18 +46,23 @@ def pin_checkpoint(location: str, source: StorePath, cache_path: str | None) -> 
             return PinnedCheckpoint(fingerprint_files(files), tuple(files), cache_path=cache_path)
     if location.count("/") != 1 or location.startswith("/"):
         raise InputError(f"backbone.path: there is no checkpoint folder at {location}. A hub name is owner/name.")
-    return PinnedCheckpoint(_download(location, None).name, hub_name=location)
+    return PinnedCheckpoint(_newest_commit(location), hub_name=location)
+
+
+def _newest_commit(name: str) -> str:
+    """Only here can a failure mean a wrong name. Once the driver has the model, a node's failure is bad luck."""
+    try:
+        return _download(name, None).name
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"backbone.path: {name} is neither a folder nor a model that the hub gives: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
-    try:
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_HUB_FILES, ignore_patterns="*/*"))
-        if not any(folder.glob("*.safetensors")):
-            snapshot_download(name, revision=folder.name, allow_patterns="pytorch_model*.bin")
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"backbone.path: {name} is neither a folder nor a model that the hub gives: {str(error).splitlines()[0]}"
-        ) from None
+    folder = Path(snapshot_download(name, revision=revision, allow_patterns=_HUB_FILES, ignore_patterns="*/*"))
+    if not any(folder.glob("*.safetensors")):
+        snapshot_download(name, revision=folder.name, allow_patterns="pytorch_model*.bin")
     return folder

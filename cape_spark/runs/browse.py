@@ -7,7 +7,7 @@ from cape_spark.runs.record import Record
 
 
 def describe_runs(output: Output) -> str:
-    published = output.published_ids()
+    published, records = output.published_ids(), [run.record for run in output.runs()]
 
     def state(record: Record) -> str:
         if tables := [table for table, run_id in published.items() if run_id == record.run_id]:
@@ -21,14 +21,17 @@ def describe_runs(output: Output) -> str:
             record.run_id,
             record.job,
             f"{record.started:%Y-%m-%d %H:%M:%S}",
-            f"{record.counts.get('users', 0):,}",
+            f"{record.measures.lists:,}" if record.measures.lists else "",
             state(record),
         )
-        for record in (run.record for run in output.runs())
+        for record in records
     ]
-    return (
-        aligned([("run", "job", "started (UTC)", "users", "state"), *rows]) if rows else f"{output.root} has no runs."
-    )
+    others = {folder.name for folder in output.folders()} - {record.run_id for record in records}
+    rows += [(name, "", "", "", "no run.json that this release can read; never pruned") for name in sorted(others)]
+    if not rows:
+        return f"{output.root} has no runs."
+    damage = "\nlatest.json is damaged. The next job, or `cape publish`, writes it anew." * output.is_pointer_damaged()
+    return aligned([("run", "job", "started (UTC)", "lists", "state"), *rows]) + damage
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

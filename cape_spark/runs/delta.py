@@ -14,7 +14,7 @@ def publish_to_delta(spark: SparkSession, run: Run, folder: StorePath) -> list[S
     run_id, written = run.record.run_id, []
     for table in ("diagnostics", "popular", "recommendations"):
         if table in run.record.tables:
-            rows = spark.read.parquet((run.folder / table).spark_uri).withColumn("run_id", F.lit(run_id))
+            rows = spark.read.parquet((run.folder / table).spark_pattern).withColumn("run_id", F.lit(run_id))
             # A run's id holds no quote, so it is safe inside the condition.
             scope = {"replaceWhere": f"run_id = '{run_id}'"} if table == "diagnostics" else {"overwriteSchema": "true"}
             rows.write.format("delta").mode("overwrite").options(userMetadata=run_id, **scope).save(

@@ -1,14 +1,12 @@
-"""What every job does around its own work: pin the inputs, start or resume a run, finish it and publish it."""
+"""What every job does around its own work: pin the inputs, and read the log."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
-from time import perf_counter
+from time import perf_counter, time
 from typing import Any
-from uuid import uuid4
 
 from pydantic import TypeAdapter
 from pyspark.sql import SparkSession
@@ -19,18 +17,28 @@ from cape_spark.errors import InputError
 from cape_spark.log.events import EventCounts, Events, shard_events
 from cape_spark.log.formats.reading import read_log, reads_clock
 from cape_spark.log.pins import LogPin, check_unchanged, pin_log
+from cape_spark.runs.lifecycle import Pinned, carry_out
+from cape_spark.runs.limits import check_sizes
 from cape_spark.runs.output import Output
-from cape_spark.runs.publish import conclude
 from cape_spark.runs.record import Record, Run
+from cape_spark.runs.seen import remembering_old_events
+from cape_spark.runs.survey import Survey, survey_events
 from cape_spark.settings import Settings
-from cape_spark.settings.redaction import public_settings
+from cape_spark.settings.redaction import redacting
 from cape_spark.spark.delta import require_delta
 from cape_spark.spark.errors import blaming_the_log
 from cape_spark.spark.job_settings import job_settings
 from cape_spark.spark.session import path_for
+from cape_spark.spark.versions import require_supported
 from cape_spark.storage.cache import Cache
-from cape_spark.storage.fingerprints import fingerprint, fingerprint_table
+from cape_spark.storage.fingerprints import copy_file, files_below, fingerprint, fingerprint_table
+from cape_spark.storage.leases import count_holders
 from cape_spark.storage.paths import StorePath
+
+_PACE = {"backbone": {"batch_size"}, "recommend": {"users_per_task"}, "tables": {"events_per_task"}}
+"""Settings that decide no result, so a retry may change them."""
+_COPIED = {"users": "recommend", "eligible": "recommend", "semantic_ids": "backbone"}
+"""Tables that are read late, by when somebody may have rewritten them. A run reads its own copy."""
 
 logger = logging.getLogger(__name__)
 
@@ -44,19 +52,18 @@ class Job:
     run: Run
     log: LogPin
     weights: PinnedCheckpoint | None
+    output: Output
+    cache: Cache
+    copies: dict[str, StorePath]
+    """By the setting's name, as in `eligible`: the table as it was when the run began."""
 
     @property
     def record(self) -> Record:
         return self.run.record
 
     @property
-    def cache(self) -> Cache:
-        return Cache(self.record.token, self.settings.cache.path)
-
-    @property
     def model_fingerprint(self) -> str | None:
-        """Of the weights and the semantic IDs together."""
-        return fingerprint([self.record.inputs[key] for key in ("weights", "semantic_ids")]) if self.weights else None
+        return self.record.model_fingerprint
 
     def path(self, location: str) -> StorePath:
         return path_for(self.spark, location)
@@ -74,24 +81,25 @@ class Job:
 
     def read_events(self) -> Events:
         """Reads the log, once a run."""
-        folder, settings = self.run.work / "shards", self.settings
+        folder, settings, record = self.run.work / "shards", self.settings, self.record
 
-        def read() -> EventCounts:
+        def read() -> tuple[EventCounts, Survey]:
             check_unchanged(self.spark, self.log)
             with blaming_the_log(settings.interactions.path):
-                rows = read_log(self.spark, self.log, settings.interactions, self.record.started)
+                rows = read_log(self.spark, self.log, settings.interactions, record.started)
                 counts = shard_events(rows, settings.interactions, folder, settings.tables.events_per_task)
             check_unchanged(self.spark, self.log)
-            return counts
+            return counts, survey_events(self.spark, Events(folder, counts), record.started)
 
-        counts = self.run.step("events", EventCounts, read, [folder])
-        self.record.counts |= {key: getattr(counts, key) for key in ("events", "users", "duplicate_rows", "bad_rows")}
+        counts, survey = self.run.step("events", tuple[EventCounts, Survey], read, [folder])
+        record.log_digest = survey.digest
+        record.counts |= {key: getattr(counts, key) for key in ("events", "users", "duplicate_rows", "bad_rows")}
         if self.log.has_times:
-            self.record.counts["newest_event"] = counts.newest
+            record.counts["newest_event"] = survey.newest
         line = f"Read {counts.events:,} events of {counts.users:,} users."
         if counts.duplicate_rows or counts.bad_rows:
             line += f" Left out: {counts.duplicate_rows:,} repeated rows, and {counts.bad_rows:,} with no id or time."
-        self.record.summary.append(line)
+        record.summary.append(line)
         return Events(folder, counts)
 
 
@@ -109,68 +117,43 @@ def run_job(
     `sections` are those of the settings that decide the result, besides `interactions`. With `backbone` among them, the
     weights are pinned too. `fitted` is the fingerprint of what was fitted for the ranker.
     """
-    asked = datetime.now(UTC)
-    with job_settings(spark, settings) as spark:
+    require_supported(spark)
+    callers = spark
+    if "recommend" in sections:
+        check_sizes(settings.recommend)
+        if settings.recommend.exclude_seen:
+            settings = settings.model_copy(update={"interactions": remembering_old_events(settings.interactions)})
+    with redacting(settings), job_settings(spark, settings) as spark:
         if settings.output.format == "delta":
             require_delta(spark)
         output = Output(path_for(spark, settings.output.path))
         weights, model = _pin_model(spark, settings) if "backbone" in sections and settings.backbone else (None, {})
         model |= {"fitted": fitted} if fitted else {}
-        decisive = settings.model_dump(mode="json", include={"interactions", *sections})
+        decisive = settings.model_dump(mode="json", include={"interactions", *sections}, exclude=_PACE)
         definition = fingerprint([name, version("cape-spark"), decisive, model])
-        run = _named_run(output, settings.output.run_id, definition)
-        if run is None:
+
+        def pin() -> Pinned:
             log, inputs = _pin_inputs(spark, settings, sections)
             inputs |= model | ({"tables": tables_from.record.token} if tables_from else {})
-            stem = f"{name}-{fingerprint([definition, inputs])}"
-            record = Record(
-                run_id=settings.output.run_id or _default_id(output, stem, log, settings, asked),
-                job=name,
-                token=uuid4().hex,
-                started=asked,
-                definition=definition,
-                settings=public_settings(settings),
-                inputs=inputs,
-                tables_from=tables_from.record.run_id if tables_from else None,
-            )
-            run = output.open_or_start(record)
-        # A retry under a given id keeps its clock, so it is as fresh, and as old beside other runs, as it was at first.
-        clock = run.record.started if settings.output.run_id else asked
-        if run.record.finished:
-            logger.info("Run %s has finished already", run.record.run_id)
-            run.work.delete()
-        else:
-            log = TypeAdapter(LogPin).validate_python(run.record.inputs["log"])
-            _carry_out(Job(spark, settings, run, log, weights), body)
-        conclude(spark, settings, output, run, clock)
+            source = tables_from.record.run_id if tables_from else None
+            return Pinned(inputs, source, log.is_repeatable, reads_clock(settings.interactions))
+
+        def work(run: Run) -> None:
+            record, series = run.record, fingerprint(output.root.uri)
+            cache = Cache(record.token, settings.cache.path, series, time() * (count_holders(output.leases) == 1))
+            log, copies = TypeAdapter(LogPin).validate_python(record.inputs["log"]), _copy_inputs(spark, settings, run)
+            try:
+                body(Job(spark, settings, run, log, weights, output, cache, copies))
+            finally:
+                cache.clear()
+            # The same events in rewritten files, or tables that were counted from them again, are no new input.
+            others = {key: value for key, value in record.inputs.items() if key not in ("log", "tables")}
+            tables = tables_from.record.origins[-1:] or tables_from.record.token if tables_from else None
+            record.origins.append(fingerprint([definition, others, record.log_digest, tables]))
+
+        run = carry_out(spark, settings, output, name, definition, pin, work)
+    run.spark = callers
     return run
-
-
-def _carry_out(job: Job, body: Callable[[Job], object]) -> None:
-    try:
-        body(job)
-    except InputError:
-        job.run.delete()  # it is pinned to the bad input, which a retry must not be
-        raise
-    finally:
-        job.cache.clear()
-
-
-def _named_run(output: Output, run_id: str | None, definition: str) -> Run | None:
-    run = Run.open(output.folder_of(run_id)) if run_id else None
-    if run and run.record.definition != definition:
-        raise InputError(
-            f"The run {run_id} began as another job, or with other settings or weights. Choose another output.run_id."
-        )
-    return run
-
-
-def _default_id(output: Output, stem: str, log: LogPin, settings: Settings, now: datetime) -> str:
-    if log.is_repeatable and not reads_clock(settings.interactions):
-        return stem
-    # The fingerprints do not decide this run's result. It may be resumed on the day that it began, but is not reused.
-    unfinished = [run for run in output.runs(f"{stem}-{now:%Y%m%d}") if not run.record.finished]
-    return unfinished[-1].record.run_id if unfinished and log.is_repeatable else f"{stem}-{now:%Y%m%dT%H%M%S.%f}"
 
 
 def _pin_model(spark: SparkSession, settings: Settings) -> tuple[PinnedCheckpoint, dict[str, Any]]:
@@ -187,9 +170,28 @@ def _pin_inputs(spark: SparkSession, settings: Settings, sections: set[str]) -> 
     with blaming_the_log(settings.interactions.path):
         log = pin_log(spark, settings.interactions)
     if settings.checks.max_age_hours and not log.has_times:
-        raise InputError(f"checks.max_age_hours needs times, and a {log.format} log has none.")
+        raise InputError("checks.max_age_hours needs times, and this log has none.")
     inputs: dict[str, Any] = {"log": asdict(log)}
     for section, key in (("recommend", "users"), ("recommend", "eligible"), ("train", "embeddings")):
         if section in sections and (path := getattr(getattr(settings, section), key)):
             inputs[key] = fingerprint_table(path_for(spark, path), f"{section}.{key}")
     return log, inputs
+
+
+def _copy_inputs(spark: SparkSession, settings: Settings, run: Run) -> dict[str, StorePath]:
+    def copy(key: str, source: StorePath) -> StorePath:
+        target, setting = run.work / "inputs" / key / source.name, f"{_COPIED[key]}.{key}"
+
+        def is_as_pinned() -> bool:
+            return target.exists() and fingerprint_table(target, setting) == run.record.inputs[key]
+
+        if not is_as_pinned():
+            target.delete()
+            for file in files_below(source) if source.exists() else ():
+                copy_file(file, run.work / "inputs" / key / (source.name + file.path.removeprefix(source.path)))
+            if not is_as_pinned():
+                raise InputError(f"{setting}: {source} is empty, or was changed after this run began. Run again.")
+        return replace(target, uri=source.uri)  # messages name the user's own
+
+    keys = [key for key in _COPIED if key in run.record.inputs]
+    return {key: copy(key, path_for(spark, getattr(getattr(settings, _COPIED[key]), key))) for key in keys}

@@ -1,13 +1,19 @@
 """Keeps credentials out of run records and messages."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from cape_spark.errors import InputError
 from cape_spark.settings import Settings
 
 HIDDEN = "(hidden)"
 _SECRET_KEY = re.compile(r"secret|passw|token|credential|auth|[._]key|sas", re.IGNORECASE)
-_URI_SECRET = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*(?=@)|(?<=\?)\S*=\S*")
+_URI_SECRET = re.compile(
+    r"(?<=\bjdbc:)\S+|(?:(?<=://)|(?<=:/))[^/@\s]*:\S*(?=@)|(?<=\?)\S*=\S*|(?:(?<=password=)|(?<=pwd=))\S+",
+    re.IGNORECASE,
+)
 
 
 def public_settings(settings: Settings) -> dict[str, Any]:
@@ -23,3 +29,13 @@ def redact(text: str, settings: Settings | None) -> str:
         if _SECRET_KEY.search(key) and isinstance(value, str) and len(value) > 3:
             text = text.replace(value, HIDDEN)
     return _URI_SECRET.sub(HIDDEN, text)
+
+
+@contextmanager
+def redacting(settings: Settings) -> Iterator[None]:
+    """For callers in Python, as a message may quote what Spark said."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (redact(str(error), settings),)
+        raise

@@ -6,14 +6,20 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+# Anywhere in the text, since a URI of an unusual form may have been taken for a relative path.
+_MAY_HOLD_A_SECRET = re.compile(r":/+[^/@]*:.*@|:/.*\?.*=|\bjdbc:|[;?&]\s*(password|pwd)\s*=", re.IGNORECASE)
 
-def _without_secrets(location: str) -> str:
-    if re.match(r"\w+://([^/@]*:[^@]*@|.*\?.*=)", location):
-        raise ValueError("a URI may hold no password or query, since logs would show it; put credentials under [spark]")
+
+def without_secrets(location: str) -> str:
+    if _MAY_HOLD_A_SECRET.search(location):
+        raise ValueError(
+            "a URI may hold no password or query, since logs would show it, nor name a database; put credentials "
+            "under [spark], and read a database through a table in Spark's catalog"
+        )
     return location
 
 
-Location = Annotated[str, Field(min_length=1), AfterValidator(_without_secrets)]
+Location = Annotated[str, Field(min_length=1), AfterValidator(without_secrets)]
 """A URI, or a path that is relative to the file that holds it."""
 Share = Annotated[float, Field(ge=0, le=1)]
 Moment = int | float | datetime | date

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from uuid import uuid4
 
 from filelock import FileLock
-from pyarrow import fs
 
 from cape_spark.errors import InputError
+from cape_spark.storage.fingerprints import copy_file
 from cape_spark.storage.paths import StorePath, open_path
 
 _KEEP_SECONDS = 36 * 3600  # a nightly run still finds yesterday's weights
@@ -25,15 +26,18 @@ class Cache:
 
     scope: str
     path: str | None = None
+    series: str = ""
+    """Names scopes that follow one another, as an output folder's runs do."""
+    alone_since: float = 0
+    """A time at which no other scope of the series was in use. Entries that are unused since then make room."""
 
     def folder(self, name: str, fill: Callable[[Path], None]) -> Path:
         """The entry's folder. The first worker to ask runs `fill` on it while the others wait."""
         root = self._root()
-        entry = root / f"{_PREFIX}{self.scope}-{sha256(name.encode()).hexdigest()[:16]}"
+        entry = root / f"{self._prefix}{sha256(name.encode()).hexdigest()[:16]}"
         with FileLock(f"{entry}.lock"):
             if not entry.exists():
-                for stale in root.glob(f"{_PREFIX}*"):
-                    _remove_unless_used_since(stale, time.time() - _KEEP_SECONDS)
+                self._make_room(root)
                 draft = Path(f"{entry}.draft")
                 shutil.rmtree(draft, ignore_errors=True)
                 draft.mkdir()
@@ -49,17 +53,27 @@ class Cache:
 
         def download(folder: Path) -> None:
             for file in files:
-                fs.copy_files(file.path, str(folder / file.name), source_filesystem=file.filesystem)
+                copy_file(file, open_path(folder) / file.name)
 
-        return self.folder(files[0].uri, download)
+        return self.folder(" ".join(file.uri for file in files), download)
 
     def local(self, file: StorePath) -> StorePath:
         return open_path(self.fetch(file) / file.name)
 
     def clear(self) -> None:
-        """Removes this scope's entries from this node. Other nodes drop theirs once they have gone unused."""
-        for entry in self._root().glob(f"{_PREFIX}{self.scope}-*"):
+        """Removes this scope's entries from this node. Other nodes drop theirs when the next scope needs room."""
+        for entry in self._root().glob(f"{self._prefix}*"):
             _remove_unless_used_since(entry, float("inf"))
+
+    @property
+    def _prefix(self) -> str:
+        return f"{_PREFIX}{self.series}-{self.scope}-"
+
+    def _make_room(self, root: Path) -> None:
+        for entry in root.glob(f"{_PREFIX}*"):
+            if not entry.name.startswith(self._prefix):
+                is_earlier = entry.name.startswith(f"{_PREFIX}{self.series}-")
+                _remove_unless_used_since(entry, max(time.time() - _KEEP_SECONDS, self.alone_since * is_earlier))
 
     def _root(self) -> Path:
         root = Path(self.path or tempfile.gettempdir()) / f"cape-cache-{os.getuid()}"
@@ -72,6 +86,8 @@ class Cache:
 def _remove_unless_used_since(entry: Path, moment: float) -> None:
     try:
         if entry.stat().st_mtime < moment:
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            # Renamed first, so that a kill cannot leave half an entry under its name.
+            gone = entry.rename(entry.with_name(f"{_PREFIX}gone-{uuid4().hex}"))
+            shutil.rmtree(gone, ignore_errors=True) if gone.is_dir() else gone.unlink()
     except FileNotFoundError:
         pass  # another worker got there first

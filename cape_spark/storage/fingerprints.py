@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cape_spark.errors import InputError
 from cape_spark.storage.paths import StorePath
+
+_BLOCK_BYTES = 2**23
 
 
 def fingerprint(value: Any) -> str:
@@ -14,28 +16,40 @@ def fingerprint(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def fingerprint_files(files: list[StorePath]) -> str:
-    """By content on a disk, where a copy can keep its size and time. An object store sets the time itself."""
+def fingerprint_files(files: Iterable[StorePath]) -> str:
+    """By name and content, so that a copy on any store has the same one."""
 
-    def state(file: StorePath) -> Any:
-        if not file.is_local:
-            return (info := file.info()).size, info.mtime_ns
-        with open(file.path, "rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+    def digest(file: StorePath) -> str:
+        state = hashlib.sha256()
+        for block in blocks_of(file):
+            state.update(block)
+        return state.hexdigest()
 
-    return fingerprint([(file.name, state(file)) for file in files])
+    return fingerprint([(file.name, digest(file)) for file in files])
 
 
 def fingerprint_table(source: StorePath, setting: str) -> str:
     """Of a file, or of all files below a folder."""
-
-    def walk(source: StorePath) -> Iterator[StorePath]:
-        if source.is_folder():
-            for child in source.children():
-                yield from walk(child)
-        else:
-            yield source
-
     if not source.exists():
         raise InputError(f"{setting}: there is nothing at {source}.")
-    return fingerprint_files(list(walk(source)))
+    return fingerprint_files(files_below(source))
+
+
+def files_below(source: StorePath) -> Iterator[StorePath]:
+    if source.is_folder():
+        for child in source.children():
+            yield from files_below(child)
+    else:
+        yield source
+
+
+def blocks_of(file: StorePath) -> Iterator[bytes]:
+    """Not mapped: a mapped file that somebody overwrites kills the process."""
+    with file.filesystem.open_input_stream(file.path, compression=None) as stream:
+        yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
+
+
+def copy_file(source: StorePath, target: StorePath) -> None:
+    with target.writing() as stream:
+        for block in blocks_of(source):
+            stream.write(block)

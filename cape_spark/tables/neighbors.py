@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from cape_spark.errors import InputError
 from cape_spark.ranking.tables import HEAD, ITEMS, SEQUENCE, TAIL, USER
 from cape_spark.runs.output import Output
+from cape_spark.settings.section import without_secrets
 from cape_spark.spark.session import path_for
 
 
@@ -16,10 +17,14 @@ def neighbors(spark: SparkSession, path: str, table: Literal["user", "sequence"]
     name = {"user": USER, "sequence": SEQUENCE}.get(table)
     if name is None:
         raise InputError(f'The table is "user" or "sequence", not {table!r}.')
-    run = Output(path_for(spark, str(path))).published_run(name)
+    try:
+        location = without_secrets(str(path))
+    except ValueError as error:
+        raise InputError(f"path: {error}.") from None
+    run = Output(path_for(spark, location)).published_run(name)
     if run is None:
         raise InputError(f"There are no tables under {path}. Run `cape build-tables` first.")
-    rows, items = (spark.read.parquet((run.folder / folder).spark_uri) for folder in (name, ITEMS))
+    rows, items = (spark.read.parquet((run.folder / folder).spark_pattern) for folder in (name, ITEMS))
     sides = [side for side in (HEAD, TAIL) if f"{side}counts" in rows.columns]
     lists = [
         F.concat(*(side + field for side in sides)).alias(alias)

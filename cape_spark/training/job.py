@@ -18,6 +18,7 @@ from cape_spark.log.sampling import sample_sequences
 from cape_spark.log.splits import Split, choose_split, split_name
 from cape_spark.runs.backbones import BACKBONE, CONFIG, INDEX, store_backbone, write_config
 from cape_spark.runs.job import Job, run_job
+from cape_spark.runs.publish import is_model_served
 from cape_spark.runs.record import Run
 from cape_spark.settings import Settings
 from cape_spark.settings.lists import EvaluateSettings, RecommendSettings
@@ -55,11 +56,13 @@ def _train(job: Job) -> None:
     with TemporaryDirectory() as local:
         model.save(Path(local, BACKBONE), Path(local, INDEX), item_ids)
         store_backbone(Path(local), job.run.folder)
-    record.counts |= {"training": asdict(outcome), "held_out": _held_out(job, corpus)}
-    write_config(job.run.folder, job.run.folder, record.counts["held_out"])
+    held_out = _held_out(job, corpus)
+    record.counts |= {"training": asdict(outcome), "held_out": held_out}
+    write_config(job.run.folder, job.run.folder, held_out)
     record.tables.append(BACKBONE)
     record.files += [INDEX, CONFIG]
-    config = (job.path(settings.output.path) if settings.output.publish else job.run.folder) / CONFIG
+    stays_aside = not settings.output.publish or (settings.train.hold_out and is_model_served(job.output))
+    config = (job.run.folder if stays_aside else job.output.root) / CONFIG
     record.summary += [
         f"{len(item_ids):,} items have a semantic ID of {model.item_tokens.shape[1]} codes.",
         _describe(outcome, device),

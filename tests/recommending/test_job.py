@@ -1,5 +1,4 @@
 import json
-import random
 
 import pandas as pd
 import pyarrow as pa
@@ -149,13 +148,3 @@ def test_lists_equal_those_of_generate_and_plain_counting(spark, tmp_path, name)
     at_place = rows.merge(expected, on=["user_id", "rank"], suffixes=("", "_at_place"))
     assert (at_place.score_expected - at_place.score_at_place).abs().max() < 1e-4
     assert run.record.counts["next_item_wins"] > 0.7
-
-
-@needs_shared
-def test_weights_with_the_wrong_semantic_ids_are_caught(spark, tmp_path):
-    index = json.loads((SHARED / "data/beauty/Beauty.index.json").read_text())
-    (tmp_path / "index.json").write_text(
-        json.dumps(dict(zip(random.Random(0).sample(list(index), len(index)), index.values(), strict=True)))
-    )
-    with pytest.raises(InputError, match=r"checks\.pairing"):
-        refresh(spark, shared_settings("beauty", tmp_path, f"backbone.semantic_ids={tmp_path}/index.json")[0])

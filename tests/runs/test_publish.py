@@ -1,13 +1,13 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
-from cape_spark import CheckError, InputError, build_tables, publish, recommend, refresh
+from cape_spark import BusyError, CheckError, InputError, build_tables, publish, recommend, refresh
 from cape_spark.cli import main
+from cape_spark.tables import job as tables_job
 from tests.jobs import lists_of, overrides_for, random_sequences, rows_of, settings_for, write_log, write_shop
 
 
@@ -27,7 +27,8 @@ def test_a_collapse_in_users_is_kept_unpublished_until_the_setting_accepts_it(sp
         in CliRunner().invoke(main, ["runs", *(f"--set={value}" for value in overrides_for(tmp_path))]).output
     )
 
-    accepted = build_tables(spark, settings_for(tmp_path, checks__min_user_share=0.1))
+    lenient = {f"checks__min_{what}_share": 0.1 for what in ("user", "event", "item")}
+    accepted = build_tables(spark, settings_for(tmp_path, **lenient))
     assert accepted.record.failed_checks, "the kept run was made again"
     assert published(tmp_path, "items") == accepted.record.run_id
 
@@ -75,10 +76,10 @@ def test_pruning_spares_what_is_in_use_and_what_is_not_ours(spark, tmp_path):
     for foreign in ("annotated/items/notes.txt", "foreign/part-00000.parquet"):
         (tmp_path / "out/runs" / foreign).parent.mkdir(exist_ok=True)
         (tmp_path / "out/runs" / foreign).write_text("mine")
-    build("plain")
+    build("earlier")
     build("newest")
     runs = tmp_path / "out/runs"
-    assert {run.name for run in runs.iterdir()} == {"read", "lists", "annotated", "foreign", "newest"}
+    assert {run.name for run in runs.iterdir()} == {"read", "lists", "annotated", "foreign", "earlier", "newest"}
     assert [file.name for file in (runs / "annotated").rglob("*.*")] == ["notes.txt"]
     with pytest.raises(InputError, match="not a run's"):
         build("foreign")
@@ -95,21 +96,29 @@ def test_a_run_that_lost_a_file_is_not_published(spark, tmp_path):
     write_log(tmp_path / "log.parquet", rows_of(random_sequences()))
     build_tables(spark, settings_for(tmp_path, output__run_id="night", output__publish=False))
     next(tmp_path.glob("out/runs/night/items/*")).unlink()
-    with pytest.raises(InputError, match="are missing"):
+    with pytest.raises(InputError, match="missing or cut short"):
         publish(spark, settings_for(tmp_path), "night")
 
 
-def test_two_runs_at_once_are_both_whole(spark, tmp_path):
+def test_two_runs_at_once_are_both_whole(spark, tmp_path, monkeypatch):
+    """While the first is in the middle of its work, its copy leaves, and a later night publishes and prunes."""
     write_log(tmp_path / "log.parquet", rows_of(random_sequences()))
-    with ThreadPoolExecutor() as pool:
-        runs = list(
-            pool.map(
-                lambda top_n: build_tables(spark.newSession(), settings_for(tmp_path, tables__top_n=top_n)), (1, 2)
-            )
-        )
-    for top_n, run in enumerate(runs, 1):
+    slow, fast = (settings_for(tmp_path, tables__top_n=top_n, output__keep_runs=1) for top_n in (1, 2))
+    count_corpus, runs = tables_job.count_corpus, {}
+
+    def overtaken(job, *others):
+        monkeypatch.undo()
+        counts = count_corpus(job, *others)
+        with pytest.raises(BusyError, match=job.record.run_id):
+            build_tables(spark, slow)
+        runs[2] = build_tables(spark, fast)
+        return counts
+
+    monkeypatch.setattr(tables_job, "count_corpus", overtaken)
+    runs[1] = build_tables(spark, slow)
+    for top_n, run in runs.items():
         assert max(map(len, pq.read_table(run.folder.path + "/user_cooccurrence")["counts"].to_pylist())) == top_n
-    assert published(tmp_path, "items") == published(tmp_path, "user_cooccurrence")
+    assert published(tmp_path, "items") == published(tmp_path, "user_cooccurrence") == runs[2].record.run_id
 
 
 def test_the_record_holds_no_secret(spark, tmp_path):

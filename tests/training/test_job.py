@@ -69,6 +69,10 @@ def test_without_hold_out_it_trains_on_everything(run_train, seen, tmp_path):
     assert published(tmp_path).trained_on == "all"
     assert published(tmp_path).trained_until == max(time for *_, time in rows_of(SEQUENCES)) + 1
 
+    held_out = run_train()
+    assert published(tmp_path).path == f"{run.folder}/backbone"
+    assert held_out.record.summary[-1].endswith(f"--config {held_out.folder}/backbone.toml")
+
 
 def test_given_embeddings_give_ids_to_items_with_no_event_and_new_ones_a_new_model(run_train, tmp_path):
     def with_embeddings(items):
@@ -97,7 +101,7 @@ def test_only_a_finished_and_published_model_replaces_an_earlier_one(spark, run_
     publish(spark, settings_for(tmp_path), second.record.run_id)
     assert published(tmp_path).path == f"{second.folder}/backbone"
     third = run_train(train__seed=2, output__keep_runs=1)
-    assert [path.name for path in (tmp_path / "out" / "runs").iterdir()] == [third.record.run_id]
+    assert {path.name for path in (tmp_path / "out" / "runs").iterdir()} == {second.folder.name, third.folder.name}
 
 
 def test_a_log_past_the_limit_is_sampled_alike_on_any_partitions(run_train, seen, monkeypatch):
