@@ -59,6 +59,23 @@ def test_without_java_the_message_says_how_to_install_it(tmp_path, monkeypatch):
     assert "apt-get install" in output
 
 
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "postgresql+psycopg://app:sesame@host/db",
+        "s3a://app:se/sesame@bucket/log",
+        "jdbc:postgresql://host/db?user=app&password=sesame",
+        "jdbc:sqlserver://host;password=sesame",
+        "jdbc:oracle:thin:app/sesame@host",
+    ],
+)
+def test_a_path_with_a_password_is_refused_and_not_shown(uri):
+    result = CliRunner().invoke(main, ["build-tables", f"--set=interactions.path={uri}"])
+    assert (result.exit_code, "sesame" in result.output) == (2, False)
+    assert "no password" in result.output
+    assert "sesame" not in redact(f"Cannot open {uri} now", None)
+
+
 def test_messages_hide_secrets(tmp_path):
     settings = settings_for(tmp_path, spark__hadoop__fs__s3a__secret__key="hunter2")
     message = redact("hunter2 fails at ftp://ann:sesame@host/log and https://host/log?sig=sesame", settings)

@@ -67,19 +67,19 @@ def check_model(job: Job, events: Events, split: Split, stage: ModelStage) -> No
 def make_chunks(
     job: Job, name: str, events: Events, plan: RequestPlan, size: int, results: Sequence[StorePath] = ()
 ) -> tuple[list[StorePath], ChunkCounts]:
-    """`results` are folders whose files go by a chunk's number, receipts first. New chunks clear them."""
+    """`results` are the folders of the chunks' receipts and parts, which new chunks make void."""
     folder, size = job.run.work / name, min(size, most_requests(job.record.measures.pool_width))
     kind = tuple[ChunkCounts, int]
     counts, cut_at = job.run.step(
         name, kind, lambda: (write_chunks(job.spark, events, plan, size, folder), size), [folder, *results]
     )
     if results and plan.role is None and plan.settings.users_per_task and size < cut_at:
-        counts = replace(counts, names=_cut_smaller(job, folder, counts.names, size, results[0]))
+        counts = replace(counts, names=_cut_smaller(job, folder, counts.names, size, *results))
         job.run.save_step(name, kind, (counts, size), [folder])
     return [folder / chunk for chunk in counts.names], counts
 
 
-def _cut_smaller(job: Job, folder: StorePath, names: list[str], size: int, receipts: StorePath) -> list[str]:
+def _cut_smaller(job: Job, folder: StorePath, names: list[str], size: int, *results: StorePath) -> list[str]:
     """For a retry with a lower `users_per_task`. Finished chunks stay as they are, and keep their numbers."""
 
     def cut(name: str) -> list[str]:
@@ -90,7 +90,9 @@ def _cut_smaller(job: Job, folder: StorePath, names: list[str], size: int, recei
             piece.write(folder / pieces[-1])
         return pieces
 
-    names, waiting = list(names), unfinished([folder / name for name in names], receipts)
+    names, waiting = list(names), unfinished([folder / name for name in names], *results)
+    for number in waiting:  # a receipt would vouch for the first piece
+        (results[0] / str(number)).delete()
     found = run_tasks(job.spark, "Cutting chunks", cut, [names[number] for number in waiting])
     for number, (first, *others) in zip(waiting, found, strict=True):
         names[number] = first

@@ -101,6 +101,14 @@ def test_listed_users_get_eligible_items_from_older_tables(spark, shop, tmp_path
     assert (counted["users_without_events"], counted["unknown_eligible_items"]) == (1, 1)
 
 
+def test_a_filter_on_time_forgets_no_purchase(spark, shop, tmp_path):
+    run = refresh(spark, variant(shop, tmp_path, interactions__filter="timestamp > 1700000200"))
+    lists = lists_of(run)
+    assert set(lists) == {user for user, items in SEQUENCES.items() if len(items) > 4}
+    assert not any(set(items) & set(SEQUENCES[user]) for user, items in lists.items())
+    assert f"{60 - len(lists)} users get no list" in repr(run)
+
+
 def test_semantic_ids_may_be_a_parquet_table(spark, shop, tmp_path):
     index = json.loads((shop[0] / "model/index.json").read_text())
     pq.write_table(

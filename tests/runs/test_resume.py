@@ -3,10 +3,13 @@ import os
 import signal
 import subprocess
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from cape_spark import InputError, build_tables, refresh
 from cape_spark.runs.record import Run
+from cape_spark.storage.paths import open_path
 from tests.jobs import (
     command,
     environment,
@@ -51,6 +54,29 @@ def test_a_crash_in_every_step_in_turn_still_gives_the_same_lists(spark, tmp_pat
         assert not (tmp_path / "out/latest.json").exists()
     assert lists_of(refresh(spark, settings_for(tmp_path, **shop))) == expected
     assert len(list(tmp_path.glob("out/runs/*"))) == 1
+
+
+def test_a_retry_mends_lost_parts_and_takes_smaller_chunks(spark, tmp_path, monkeypatch):
+    shop = write_shop(tmp_path) | {"output__run_id": "night", "recommend__eligible": tmp_path / "stock.parquet"}
+    pq.write_table(pa.table({"item_id": range(30)}), tmp_path / "stock.parquet")
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "finish", lambda *_: (_ for _ in ()).throw(Crash))
+        with pytest.raises(Crash):
+            refresh(spark, settings_for(tmp_path, **shop, recommend__users_per_task=20))
+    folder = tmp_path / "out/runs/night"
+    expected = lists_of(Run.open(open_path(folder)))
+    (folder / "_work/receipts/0").write_text("")
+    (folder / "recommendations/part-00001.parquet").write_text("PAR1")
+    pq.write_table(pa.table({"item_id": [1]}), tmp_path / "stock.parquet")
+
+    run = refresh(spark, settings_for(tmp_path, **shop, recommend__users_per_task=10, backbone__batch_size=3))
+    assert lists_of(run) == expected
+    assert (run.record.counts["chunks"], run.record.counts["chunks_resumed"]) == (5, 1)
+    events = rows_of(random_sequences())
+    share = sum(item >= 30 for _, item, _ in events) / len(events)
+    for text in (repr(run), (folder / "report.html").read_text()):
+        assert "14 of 44 items cannot be recommended" in text
+        assert f"{share:.1%} of recent events" in text
 
 
 def test_after_kill_9_the_same_command_skips_finished_stages_and_chunks(spark, tmp_path):
