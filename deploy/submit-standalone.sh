@@ -4,10 +4,12 @@
 #   -Dspark.worker.resource.gpu.amount=N -Dspark.worker.resource.gpu.discoveryScript=/path/to/discover-gpus.sh
 set -eu
 master=$1 config=$2 night=$3
+# These are for Spark 4.2; docs/deploying.md gives those for other versions.
+packages=${CAPE_PACKAGES:-io.delta:delta-spark_4.2_2.13:4.4.1,org.apache.hadoop:hadoop-aws:3.5.0}
 
 submit() {
   spark-submit --master "$master" --py-files dist/cape_spark.zip \
-    --packages io.delta:delta-spark_4.2_2.13:4.4.1,org.apache.hadoop:hadoop-aws:3.5.0 \
+    --packages "$packages" \
     --conf spark.pyspark.python="${CAPE_PYTHON:-/opt/cape/venv/bin/python}" "$@"
 }
 

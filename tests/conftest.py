@@ -3,8 +3,7 @@ import os
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from cape_spark import load_settings
-from cape_spark.spark.session import start_spark
+from tests.spark.sessions import start_test_spark
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -25,15 +24,12 @@ def _no_request_to_aws(monkeypatch):
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    """Local Spark with Delta, started as `cape` starts it."""
-    overrides = [
-        "interactions.path=unused",
-        "output.format=delta",
-        "spark.master=local[2]",
-        "spark.driver.extraJavaOptions=-XX:TieredStopAtLevel=1",  # tiny jobs never repay the second compiler
-        "spark.sql.shuffle.partitions=2",
-        "spark.databricks.delta.snapshotPartitions=1",
-        f"spark.sql.warehouse.dir={tmp_path_factory.mktemp('warehouse')}",
-    ]
-    with start_spark(load_settings(overrides=overrides)) as session:
+    with start_test_spark(tmp_path_factory.mktemp("warehouse")) as session:
         yield session
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for test in items:
+        if "spark" in test.fixturenames:
+            test.add_marker("spark")

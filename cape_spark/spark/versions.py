@@ -1,5 +1,6 @@
 """All that differs between versions of Spark: 3.5, 4.0, 4.1 and 4.2."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,37 +13,38 @@ from cape_spark.errors import InputError
 
 Result = TypeVar("Result")
 
-SPARK = tuple(int(part) for part in pyspark.__version__.split(".")[:2])
+_RELEASE = tuple(map(int, re.findall(r"\d+", pyspark.__version__)[:3]))
+SPARK = _RELEASE[:2]
+NOT_CONNECT = "cape-spark works with the driver's JVM, so it needs a classic Spark session and not Spark Connect."
 
-# Delta's jar, and the Hadoop that pyspark's wheel holds, whose connectors must be of the same version.
-_COMPANIONS = {
-    (3, 5): ("io.delta:delta-spark_2.12:3.3.3", "3.3.4"),
-    (4, 0): ("io.delta:delta-spark_4.0_2.13:4.4.1", "3.4.1"),
-    (4, 1): ("io.delta:delta-spark_4.1_2.13:4.4.1", "3.4.2"),
-    (4, 2): ("io.delta:delta-spark_4.2_2.13:4.4.1", "3.5.0"),
+# Delta's jar, and the S3 connector that matches the Hadoop in pyspark's wheel.
+COMPANIONS = {
+    (3, 5): ("io.delta:delta-spark_2.12:3.3.3", "org.apache.hadoop:hadoop-aws:3.3.4"),
+    (4, 0): ("io.delta:delta-spark_4.0_2.13:4.4.1", "org.apache.hadoop:hadoop-aws:3.4.1"),
+    (4, 1): ("io.delta:delta-spark_4.1_2.13:4.4.1", "org.apache.hadoop:hadoop-aws:3.4.2"),
+    (4, 2): ("io.delta:delta-spark_4.2_2.13:4.4.1", "org.apache.hadoop:hadoop-aws:3.5.0"),
+}
+_EARLY_DELTAS = {  # for the first releases, on which those jars do not run
+    (3, 5, 0): "io.delta:delta-spark_2.12:3.2.0",
+    (3, 5, 1): "io.delta:delta-spark_2.12:3.2.0",
+    (3, 5, 2): "io.delta:delta-spark_2.12:3.2.0",
+    (4, 0, 0): "io.delta:delta-spark_2.13:4.0.0",
 }
 
 
 def require_supported(spark: SparkSession) -> None:
     if ".connect." in type(spark).__module__:
-        raise InputError(
-            "This is a Spark Connect session, and cape-spark needs a classic one, since it works with the driver's "
-            "JVM. Use spark-submit, or on Databricks compute with dedicated access."
-        )
-    if min(_COMPANIONS) > SPARK:
+        raise InputError(f"{NOT_CONNECT} Use spark-submit, or on Databricks compute with dedicated access.")
+    if min(COMPANIONS) > SPARK:
         raise InputError(f"cape-spark needs Spark 3.5 or later, and this is {pyspark.__version__}.")
 
 
 def delta_package() -> str:
-    if SPARK not in _COMPANIONS:
+    if SPARK not in COMPANIONS:
         raise InputError(
             f"cape-spark knows no Delta jar for Spark {pyspark.__version__}. Name one in spark.jars.packages."
         )
-    return _COMPANIONS[SPARK][0]
-
-
-def s3_package() -> str:
-    return f"org.apache.hadoop:hadoop-aws:{_COMPANIONS[SPARK][1]}"
+    return _EARLY_DELTAS.get(_RELEASE, COMPANIONS[SPARK][0])
 
 
 def for_another_thread(spark: SparkSession, work: Callable[[], Result]) -> Callable[[], Result]:

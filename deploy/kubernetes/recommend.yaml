@@ -1,6 +1,7 @@
 # The second of a night's two applications: one GPU and one task an executor.
 # The settings come from: kubectl create configmap cape --from-file=cape.toml=conf/cluster.toml
-# {{ ds }} is the night's date. Airflow fills it in; without Airflow, replace it yourself.
+# {% set ds = ds | default(dag_run.run_after.strftime("%Y-%m-%d-%H%M%S")) %}
+# {{ ds }} is the night's date, or the time of a run that is triggered by hand. Without Airflow, replace it yourself.
 apiVersion: sparkoperator.k8s.io/v1beta2
 kind: SparkApplication
 metadata:

@@ -17,7 +17,9 @@ def test_a_job_that_ran_tasks_leaves_an_archive_that_the_next_jvm_maps_unless_it
         return ClassArchive(java, str(tmp_path), {"spark.driver.memory": "128m"})
 
     def start(archive):
-        return subprocess.run([java, *archive.options(True), "-version"], capture_output=True, text=True, check=True).stderr
+        return subprocess.run(
+            [java, *archive.options(True), "-version"], capture_output=True, text=True, check=True
+        ).stderr
 
     start(idle := archive())
     idle._make(idle._listing, "")

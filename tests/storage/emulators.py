@@ -1,7 +1,6 @@
 """A server on loopback for each store that the docs name, holding an empty bucket `shop`. All keys are made up."""
 
 import os
-import shutil
 import socket
 import subprocess
 from base64 import b64encode
@@ -15,10 +14,10 @@ from pyarrow import fs
 
 from cape_spark.storage.paths import open_path
 from cape_spark.storage.stores.hdfs import Hdfs
-from tests.jobs import BIN, ROOT, free_port, wait_for
+from tests.jobs import free_port, wait_for
+from tests.tools import program
 
 SECRET = "not-for-the-logs"
-TOOLS = ROOT / ".tools"
 
 
 @dataclass
@@ -28,18 +27,6 @@ class Emulator:
 
     def open(self, name):
         return open_path(f"{self.uri}/{name}", self.hadoop)
-
-
-def require(found, what):
-    """CI never skips."""
-    if not found:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{what} is missing; `make test` installs it")
-    return found
-
-
-def program(name):
-    folders = (BIN, TOOLS / "bin", TOOLS / "node_modules/.bin", os.environ["PATH"])
-    return require(shutil.which(name, path=os.pathsep.join(map(str, folders))), name)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import pytest
 from cape_spark import publish, refresh
 from cape_spark.runs.output import Output
 from cape_spark.spark.session import path_for
-from cape_spark.spark.versions import s3_package
+from cape_spark.spark.versions import COMPANIONS, SPARK
 from tests.jobs import lists_of, overrides_for, run_command, settings_for, write_shop
 from tests.storage.emulators import SECRET, STORES, given_to
 
@@ -19,7 +19,7 @@ def test_log_checkpoint_and_output_all_on_s3(spark, tmp_path, emulator):
         "output__path": bucket / "out",
         "output__format": "delta",
         "tables__events_per_task": 200,
-        "spark__jars__packages": s3_package(),
+        "spark__jars__packages": COMPANIONS[SPARK][1],
         "spark__databricks__delta__snapshotPartitions": 1,
     }
     overrides = overrides_for(tmp_path, **shop | remote) + [

@@ -1,4 +1,4 @@
-"""The files in deploy/."""
+"""The commands in deploy/ are real ones."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import yaml
 
-from cape_spark.spark.versions import delta_package
+from cape_spark.spark.versions import COMPANIONS
 from tests.jobs import ROOT
 from tests.test_docs import check_command
 
@@ -39,7 +39,7 @@ def test_the_submit_scripts_chain_real_commands(tmp_path, words):
     script = (ROOT / "deploy" / words[0], *words[1:], "cape.toml", "2027-01-02")
     lines = run_with_stand_in(tmp_path, "spark-submit", 'echo "$@"', *script).splitlines()
     for job, line in zip(("build-tables", "recommend"), lines, strict=True):
-        assert delta_package() in line
+        assert ",".join(COMPANIONS[4, 2]) in line
         check_command([job, *line.partition(f"jobs/{job.replace('-', '_')}.py")[2].split()], tmp_path)
 
 
