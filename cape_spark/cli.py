@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,8 +62,9 @@ def _add_job(name: str, summary: str) -> None:
     def job(settings: "Settings") -> None:
         if name in _MAKE_LISTS:
             settings.check_for_lists()
-        with _spark(settings) as spark:
-            getattr(cape_spark, name.replace("-", "_"))(spark, settings)
+        find = partial(getattr, cape_spark, name.replace("-", "_"))
+        with _spark(settings, find) as spark:
+            find()(spark, settings)
 
 
 for _name, _summary in JOBS.items():
@@ -115,12 +116,12 @@ def submit(job: str) -> None:
 
 
 @contextmanager
-def _spark(settings: "Settings") -> Iterator[Any]:
-    from cape_spark.spark.session import start_spark
+def _spark(settings: "Settings", import_job: Callable[[], Any] | None = None) -> Iterator[Any]:
+    from cape_spark.spark.session import start_spark, start_spark_for_job
 
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True  # they would print each error again, with its Java stack
-    with start_spark(settings) as spark:
+    with start_spark_for_job(settings, import_job) if import_job else start_spark(settings) as spark:
         yield spark
 
 

@@ -23,7 +23,7 @@ from cape_spark.ranking.rankers.ranker import Ranker
 from cape_spark.ranking.tables import ITEMS, map_tables
 from cape_spark.recommending.reach import Reach, measure_reach, sample_lists
 from cape_spark.recommending.report import render_refresh
-from cape_spark.recommending.tasks import ListMaker
+from cape_spark.recommending.tasks import ListMaker, kernel_notes
 from cape_spark.recommending.upkeep import check_tuning, what_is_due
 from cape_spark.recommending.validity import FAULTS
 from cape_spark.runs.job import Job, run_job
@@ -118,6 +118,7 @@ def recommend_stage(job: Job, ranker: Ranker, events: Events, tables: Run, head_
     }
     reach = _measure(job, ranker, events, stage, catalog, plan, tables.record)
     notes = [*_passed_over(reach, skipped["users_without_events"]), *what_is_due(job, reach, tables.record)]
+    notes[:0] = kernel_notes(workers)
     _report(job, rows, ", ".join(sorted({worker.device for worker in workers})), notes)
 
 

@@ -39,6 +39,8 @@ class Measures(BaseModel, frozen=True):
     tables_newest_event: float | None = None
     next_item_wins: float | None = _at("pairing", "random_items")
 
+    kept_now: float | None = None
+    """Of an audit: the share that `tables.top_n` keeps."""
     held_out: dict[str, str | int | float] = {}
     """Of a trained model: the settings that say what it saw."""
 

@@ -69,7 +69,7 @@ def run_tasks(
 
     def run(batches: Batches) -> Iterator[Result]:
         own = each(batches, inputs)
-        return map(work, _progress(title, own) if len(own) > 1 else own)
+        return map(work, progress(title, own) if len(own) > 1 else own)
 
     return _collect(title, _map(numbers(spark, len(inputs), lanes), run))
 
@@ -130,7 +130,7 @@ def _cell(bucket: int, payload: bytes | pa.Buffer) -> pa.RecordBatch:
     )
 
 
-def _progress(title: str, inputs: Sequence[Any] | None = None) -> tqdm:
+def progress(title: str, inputs: Sequence[Any] | None = None) -> tqdm:
     patience = 2 if sys.stderr.isatty() else 30  # a scheduler's log keeps every redraw
     return tqdm(
         inputs, title, unit="task", delay=patience, mininterval=patience / 2, miniters=0, smoothing=0, leave=False
@@ -146,7 +146,7 @@ def _collect(title: str, cells: DataFrame) -> list[Any]:
         context.setJobDescription(title)
         return cells.collect()
 
-    with ThreadPoolExecutor(1) as pool, _progress(title) as bar:
+    with ThreadPoolExecutor(1) as pool, progress(title) as bar:
         job = pool.submit(for_another_thread(cells.sparkSession, collect))
         try:
             while not wait([job], timeout=1).done:
