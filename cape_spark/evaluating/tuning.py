@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from cape_spark.ranking.rankers.ranker import Parameters
 
-KEPT_SHARE = 0.98
-"""Of a method's own best overall hit rate, under the balanced rule."""
+KEPT_SHARE, KEPT_HEAD_SHARE = 0.96, 0.9
+"""What the balanced rule keeps of the hits, and of the head's, that a method has where it has most."""
 
 
 class Trial(NamedTuple):
@@ -31,7 +31,8 @@ def by_the_paper(trials: Sequence[Trial], backbone: Trial | None) -> Trial:
 
 def balanced(trials: Sequence[Trial], backbone: Trial | None) -> Trial:
     """The best on the tail among those that keep the backbone's head and nearly the best overall rate, or else that."""
-    best, head = most_hits(trials, backbone), backbone.head_hit_rate if backbone else 0
+    best = most_hits(trials, backbone)
+    head = max(KEPT_HEAD_SHARE * best.head_hit_rate, backbone.head_hit_rate if backbone else 0)
     kept = [trial for trial in trials if trial.hit_rate >= KEPT_SHARE * best.hit_rate and trial.head_hit_rate >= head]
     return _best_tail(kept or [best])
 

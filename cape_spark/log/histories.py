@@ -43,9 +43,9 @@ class Requests:
     def __len__(self) -> int:
         return len(self.history)
 
-    def hashes(self, seed: int | list[int] = 0) -> np.ndarray:
-        """uint64, from each history alone, so that no choice made by them depends on the batch."""
-        multipliers = np.random.default_rng(seed).integers(0, 2**64, self.history.shape[1], np.uint64)
+    def hashes(self, seed: int = 0, *shape: int) -> np.ndarray:
+        """uint64 [requests, *shape], from each history alone, so that no choice made by them depends on the batch."""
+        multipliers = np.random.default_rng(seed).integers(0, 2**64, (self.history.shape[1], *shape), np.uint64)
         return self.history.astype(np.uint64) @ multipliers
 
     def take(self, rows: np.ndarray) -> "Requests":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -24,6 +25,8 @@ class Source(NamedTuple):
     origin: Origin
     propose: Propose
     most: int
+    scored: bool = True
+    """Whether the backbone scores its items."""
 
 
 class Search(NamedTuple):
@@ -39,8 +42,7 @@ class Recipe(NamedTuple):
     sources: tuple[Source, ...] = ()
     search: Search | None = Search()
     standalone: bool = False
-    """Whether its ranker can do without ℓ. The backbone then scores only its beam, and a request needs no beam and
-    an item no semantic ID."""
+    """Whether its ranker can do without ℓ, and so takes items with no semantic ID and requests with no beam."""
     most: int | None = None
     """The pool keeps only so many items, those of the earlier sources."""
 
@@ -65,7 +67,7 @@ class Beams(Protocol):
 
 def scored_count(recipes: Iterable[Recipe]) -> int:
     """The most items that these recipes have the backbone score for a request, besides its beam."""
-    return sum(source.most for recipe in recipes if not recipe.standalone for source in recipe.sources)
+    return sum(source.most for recipe in recipes for source in recipe.sources if source.scored)
 
 
 def make_pools(
@@ -111,22 +113,18 @@ def _on_beams(
         is_spared = ~wanted(beams.rows, np.hstack([beams.items, *own]))  # type: ignore[misc]
         for items in own:
             items[is_spared] = PAD
-    scored = [
-        beams.items,
-        *(items for recipe, own in zip(recipes, added, strict=True) if not recipe.standalone for items in own),
-    ]
+    paired = [list(zip(recipe.sources, own, strict=True)) for recipe, own in zip(recipes, added, strict=True)]
+    scored = [beams.items, *(items for own in paired for source, items in own if source.scored)]
     ends = np.cumsum([items.shape[1] for items in scored])
     log_probs = iter(np.split(beams.score(np.hstack(scored)), ends[:-1], axis=1))
 
     items, beam_log_probs = by_log_prob(beams.items, next(log_probs))
     beam = Pool.of(items, Origin.BEAM, beam_log_probs)
-    pools = []
-    for recipe, own in zip(recipes, added, strict=True):
-        scores = [-np.inf if recipe.standalone else next(log_probs) for _ in own]
-        pools.append(
-            Pool.side_by_side([beam, *map(Pool.of, own, (source.origin for source in recipe.sources), scores)])
-        )
-    return pools
+
+    def part(source: Source, items: np.ndarray) -> Pool:
+        return Pool.of(items, source.origin, next(log_probs) if source.scored else -np.inf)
+
+    return [Pool.side_by_side([beam, *starmap(part, own)]) for own in paired]
 
 
 def _propose(inputs: Inputs, requests: Requests, recipe: Recipe, beam: np.ndarray) -> list[np.ndarray]:

@@ -23,12 +23,12 @@ def test_the_rule(rates, weight):
     ("head", "chosen"),
     [
         pytest.param(0.1, 2, id="nearly the best overall rate"),
-        pytest.param(0.55, 1, id="the backbone's head"),
+        pytest.param(0.66, 1, id="the backbone's head"),
         pytest.param(0.9, 0, id="the most hits if none keeps the head"),
     ],
 )
 def test_the_balanced_rule(head, chosen):
-    rates = [(0.5, 0.1, 0.7), (0.499, 0.2, 0.6), (0.495, 0.3, 0.5), (0.4, 0.4, 0.4)]
+    rates = [(0.5, 0.1, 0.7), (0.499, 0.2, 0.68), (0.49, 0.3, 0.64), (0.49, 0.4, 0.6), (0.4, 0.5, 0.65)]
     assert balanced([Trial(n, *own) for n, own in enumerate(rates)], Trial(None, 0, 0, head)).parameters == chosen
 
 

@@ -8,7 +8,7 @@ from cape_spark.arrays import PAD, Ragged
 from cape_spark.compiled import compiled
 from cape_spark.log.histories import HALF_LIVES, Past, Requests
 from cape_spark.ranking.inputs import Inputs
-from cape_spark.ranking.pool import Pool
+from cape_spark.ranking.pool import Origin, Pool
 from cape_spark.ranking.sources.cooccurrence import (
     DECAY,
     EVENTS_PRIOR,
@@ -34,7 +34,8 @@ from cape_spark.ranking.tables import (
 
 VERSION = 1
 """Of the features' number, order and meaning. A fitted file names the one that it was fitted on."""
-COUNT = 52
+COUNT, OF_THE_BACKBONE = 53, 6
+"""The backbone's features come first, and are 0 for an item that has no ℓ."""
 FLOOR = 3e-4
 """Added to a chance, so that no item is ruled out."""
 RECENT = 10
@@ -104,7 +105,7 @@ def _backbone(pool: Pool) -> Iterator[np.ndarray]:
     known = np.isfinite(pool.log_prob)
     best = np.where(known, pool.log_prob, -30).max(axis=1, keepdims=True)
     gap = np.where(known, np.maximum(pool.log_prob - best, -30), 0)
-    yield from (known, gap, np.exp(gap) * known, np.log1p(-gap), best * known)
+    yield from (known, known & (pool.origin == Origin.BEAM), gap, np.exp(gap) * known, np.log1p(-gap), best * known)
 
 
 def _popularity(tables: Tables, history: np.ndarray, items: np.ndarray) -> Iterator[np.ndarray]:

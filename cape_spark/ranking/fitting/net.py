@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from cape_spark.errors import InputError
 from cape_spark.ranking.fitting.features import COUNT, VERSION
 
-FOLDS, HIDDEN = 5, 24
+FOLDS, HIDDEN = 5, 32
 STEPS, POOLS_A_STEP = 400, 48
-LEARNING_RATE, WEIGHT_DECAY = 0.01, 0.3
+LEARNING_RATE, WEIGHT_DECAY, RIDGE = 0.01, 0.3, 0.2
 
 
 class Layers(NamedTuple):
@@ -68,13 +68,16 @@ def fit_net(
     mean, spread = sample.mean(axis=0), sample.std(axis=0)
     # What never varied must have no say later, when it may.
     scale = np.divide(1, np.maximum(spread, 0.1), where=spread > 1e-6, out=np.zeros_like(spread))
-    features -= mean
-    features *= scale
+    # Many features say nearly the same. With that partly taken out, far fewer steps are needed.
+    sizes, axes = np.linalg.eigh(np.cov(sample * scale, rowvar=False))
+    basis = scale[:, None] * (axes / np.sqrt(sizes + RIDGE)) @ axes.T
+    for start in range(0, len(features), 256):
+        features[start : start + 256] = (features[start : start + 256] - mean) @ basis
     members = []
     for fold in range(FOLDS):
         layers = _fit(features, held, hits, np.flatnonzero(_folds(hashes) != fold), np.random.default_rng(fold))
-        hidden = scale[:, None] * layers.hidden
-        plain = Layers(scale * layers.direct, hidden, layers.bias - mean @ hidden, layers.output)
+        hidden = basis @ layers.hidden
+        plain = Layers(basis @ layers.direct, hidden, layers.bias - mean @ hidden, layers.output)
         members.append([part.astype(np.float64).round(6).tolist() for part in plain])
     return Net(features=VERSION, has_backbone=has_backbone, exclude_seen=exclude_seen, members=members)
 

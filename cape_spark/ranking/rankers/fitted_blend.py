@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cape_spark.errors import InputError
 from cape_spark.log.histories import Requests
-from cape_spark.ranking.fitting.features import chance_of, describe
+from cape_spark.ranking.fitting.features import OF_THE_BACKBONE, chance_of, describe
 from cape_spark.ranking.fitting.net import Net, fit_net
 from cape_spark.ranking.inputs import Inputs, Needs
 from cape_spark.ranking.pool import Origin, Pool
-from cape_spark.ranking.pooling import Recipe, Search, Source
+from cape_spark.ranking.pooling import Propose, Recipe, Search, Source
 from cape_spark.ranking.rankers.ranker import Learner, Scores
 from cape_spark.ranking.sources.cooccurrence import ByMix, forward_mix, past_mix, past_users_mix, recent_mix
 from cape_spark.ranking.sources.past import buy_again
@@ -20,6 +21,7 @@ from cape_spark.ranking.sources.popularity import best_sellers
 from cape_spark.ranking.tables import FORWARD, HEAD, SEQUENCE, TAIL, USER
 
 _REQUESTS_AT_ONCE = 256
+_WITHOUT_LOG_PROB = 0.03
 
 
 class Bonus(NamedTuple):
@@ -38,19 +40,23 @@ class FittedBlend(Learner):
     @property
     def recipe(self) -> Recipe:
         """Sizes are shares of `recommend.expansion`. Later sources take the places that earlier ones leave."""
-        settings, counted = self.settings, Origin.COOCCURRENCE
-        wanted = [
-            (Origin.PAST, buy_again, 0 if settings.exclude_seen else 1.8),
-            (counted, ByMix(SEQUENCE, TAIL, recent_mix), 0.9),
-            (Origin.BEST_SELLER, best_sellers, 0.5),
-            (counted, ByMix(FORWARD, HEAD, forward_mix), 0.3),
-            (counted, ByMix(FORWARD, TAIL, forward_mix), 0.3),
-            (counted, ByMix(USER, HEAD, past_users_mix), 0.6),
-            (counted, ByMix(SEQUENCE, TAIL, past_mix), 0.6),
-            (counted, ByMix(SEQUENCE, HEAD, recent_mix), 0.5),
+        settings = self.settings
+
+        def source(origin: Origin, propose: Propose, share: float, scored: bool = False) -> Source:
+            return Source(origin, propose, round(share * settings.expansion), scored)
+
+        counted = partial(source, Origin.COOCCURRENCE)
+        sources = [
+            source(Origin.PAST, buy_again, 0 if settings.exclude_seen else 1.8),
+            counted(ByMix(SEQUENCE, TAIL, recent_mix), 0.9, scored=True),
+            source(Origin.BEST_SELLER, best_sellers, 0.5),
+            counted(ByMix(FORWARD, HEAD, forward_mix), 0.3, scored=True),
+            counted(ByMix(FORWARD, TAIL, forward_mix), 0.3, scored=True),
+            counted(ByMix(USER, HEAD, past_users_mix), 0.6),
+            counted(ByMix(SEQUENCE, TAIL, past_mix), 0.6),
+            counted(ByMix(SEQUENCE, HEAD, recent_mix), 0.5),
+            Source(Origin.BEST_SELLER, best_sellers, max(settings.top_k, 2 * settings.expansion), scored=False),
         ]
-        sources = [Source(origin, propose, round(share * settings.expansion)) for origin, propose, share in wanted]
-        sources.append(Source(Origin.BEST_SELLER, best_sellers, max(settings.top_k, 2 * settings.expansion)))
         most = max(settings.top_k, settings.beam_width + 3 * settings.expansion)
         return Recipe(tuple(own for own in sources if own.most), Search() if self.has_backbone else None, True, most)
 
@@ -69,6 +75,8 @@ class FittedBlend(Learner):
         return lambda bonus: Scores(score + bonus.tail_bonus * is_tail, chance)
 
     def fit(self, features: np.ndarray, held: np.ndarray, hits: np.ndarray, hashes: np.ndarray) -> str:
+        # The validation split has no new items yet, so some others pose as them.
+        features[np.random.default_rng(0).random(held.shape) < _WITHOUT_LOG_PROB, :OF_THE_BACKBONE] = 0
         return fit_net(features, held, hits, hashes, self.has_backbone, bool(self.settings.exclude_seen)).to_json()
 
     def load(self, text: str, out_of_fold: bool = False) -> "FittedBlend":

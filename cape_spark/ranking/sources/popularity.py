@@ -35,7 +35,7 @@ def best_sellers(
 def random_tail(inputs: Inputs, requests: Requests, held: np.ndarray, count: int) -> np.ndarray:
     """They follow from the seed and the history, and not from the batch."""
     tail = inputs.tables.head_size + np.flatnonzero(inputs.recommendable[inputs.tables.head_size :])
-    starts, strides = ((requests.hashes([inputs.seed, part]) >> np.uint64(24)).astype(np.int64) for part in range(2))
+    starts, strides = (requests.hashes(inputs.seed, 2) >> np.uint64(24)).astype(np.int64).T
     return _walk(tail, starts, strides, count, held, requests.seen)
 
 
