@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from cape_spark.backbone.engine import Engine
 
 _REQUESTS, _FEWEST_REQUESTS, _RANDOM_ITEMS, _MOST_TASKS = 384, 50, 8, 4
-_LEAST_WINS, _LEAST_RELABELLED_WINS, _LEAST_SHIFTED_WINS = 0.6, 0.6, 0.4
+_LEAST_WINS, _LEAST_RELABELLED_WINS = 0.6, 0.65
 
 
 class Wins(NamedTuple):
@@ -34,7 +34,7 @@ class Wins(NamedTuple):
 
     random_items: float
     relabelled: float
-    """Itself, once each level's codes are renamed at random. That is all that another model's index is to this one."""
+    """Itself, once the codes are renamed at random. That is all that another model's index is to this one."""
     next_ids: float
     """Itself, once every item has the semantic ID of the next item id."""
     previous_ids: float
@@ -98,7 +98,7 @@ def judge(wins: np.ndarray) -> Wins | None:
         return None
     mean = Wins(*wins.mean(axis=0).tolist())
     shifted, way = min((mean.next_ids, "next"), (mean.previous_ids, "previous"))
-    if shifted < _LEAST_SHIFTED_WINS:
+    if shifted < 0.5 - len(wins) ** -0.5:  # two standard errors below chance
         fault = (
             f"The item ids seem to be off by one: {1 - shifted:.0%} of users' real next items score higher if each "
             f"item takes the semantic ID of the {way} id. Check that the log and backbone.semantic_ids count alike"
@@ -124,7 +124,7 @@ def _rival_indexes(
     """These items' tokens under each rival, in the order of `Wins`."""
     tokens = trie.tokens.take(items)
     levels, renamed = np.arange(len(tokens.values)) - tokens.offsets[tokens.owners], tokens.values.copy()
-    for level in range(trie.depth):
+    for level in range(max(1, trie.depth - 1)):  # the last code often only counts, and does so in any index
         codebook, here = trie.codebooks.row(level), levels == level
         renamed[here] = random.permutation(codebook)[np.searchsorted(codebook, renamed[here])]
     yield Ragged(tokens.offsets, renamed)

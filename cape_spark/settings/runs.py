@@ -31,7 +31,7 @@ class CheckSettings(Section):
     max_list_change: Share = 0.6
     """Nor if, with the same model and settings, users with no new event get more than this share of new items."""
     max_pairing_drop: Share = 0.05
-    """Nor if the share of real next items that the model scores above random ones has fallen by more than this."""
+    """Nor if real next items beat random ones this much less often with a new model, or three times that without."""
     max_hours_back: float = Field(1, ge=0)
     """Nor if the newest event is more than this much older than the published run's."""
     max_tables_age_days: float = Field(14, ge=0)

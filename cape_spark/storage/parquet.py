@@ -25,12 +25,12 @@ def write_part(folder: StorePath, number: int, rows: pa.Table, **options: Any) -
 
 
 def read_table(source: StorePath, columns: list[str] | None = None, where: ds.Expression | None = None) -> pa.Table:
-    """A Parquet file or folder, which may be the user's own."""
+    """A Parquet file or folder, which may be the user's own. If it has vanished, that is bad luck and not bad input."""
     if (source / "_delta_log").exists():
         raise InputError(f"{source} is a Delta table, whose folder may hold deleted rows. Export it as Parquet.")
     try:
         dataset = ds.dataset(source.path, filesystem=source.filesystem, format="parquet", partitioning="hive")
-    except (pa.ArrowInvalid, FileNotFoundError) as error:
+    except pa.ArrowInvalid as error:
         raise InputError(f"Cannot read {source} as a Parquet table: {error}") from None
     if missing := [name for name in columns or [] if name not in dataset.schema.names]:
         raise InputError(f"{source} has no column {missing[0]}. Its columns are: {', '.join(dataset.schema.names)}.")

@@ -66,7 +66,7 @@ def failures(tonight, last, **checks):
         ({"tables_newest_event": START - 330 * DAY}, None, "max_tables_age_days", 365),
         ({"events_in_tables": 0.0}, None, "min_id_match", 0),
         ({"eligible_known": 1 / 600}, None, "min_id_match", 0),
-        ({"pairing": {"random_items": 0.66}}, None, "max_pairing_drop", 0.1),
+        ({"pairing": {"random_items": 0.55}}, None, "max_pairing_drop", 0.1),
         ({}, sample(range(0, 12_000, 4)), "min_kept_users", 0.2),
         ({}, sample(first_item=9), "max_list_change", 0.9),
     ],
@@ -83,6 +83,13 @@ def test_a_fall_in_the_listed_users_fails():
     assert failures(tonight, night(None, True)) == [
         "It has 2 lists, down from 3,000; a lower checks.min_user_share would accept that."
     ]
+
+
+def test_a_new_index_is_held_to_the_last_nights_pairing_more_closely():
+    tonight = night(pairing={"random_items": 0.66})
+    assert not failures(tonight, night())
+    tonight.inputs = {"weights": "same", "semantic_ids": "a quarter shuffled"}
+    assert "66% of the time, down from 73%" in failures(tonight, night())[0]
 
 
 @pytest.mark.parametrize("cause", [{"recipe": "retrained"}, {"last_event": START + 1}])
