@@ -115,7 +115,9 @@ def _numbers(column: Column, kind: T.DataType, sample: list[str]) -> Column:
     if any(abs(float(value)) >= _EXACT_IN_A_DOUBLE and value.isdigit() for value in sample):
         return try_cast(column, "long")
     # A spreadsheet keeps six digits of a long number, which puts a time days off.
-    return F.when(~column.contains("E+") | ~column.rlike(ROUNDED), _finite(try_cast(column, "double")))
+    number = F.when(~column.contains("E+") | ~column.rlike(ROUNDED), _finite(try_cast(column, "double")))
+    # Whole numbers parse several times as fast, and failing to is slow.
+    return F.coalesce(try_cast(column, "long").cast("double"), number) if all(map(str.isdigit, sample)) else number
 
 
 def _parse_digits(digits: Column) -> Column:

@@ -30,7 +30,8 @@ def clean_ids(column: Column, kind: T.DataType, missing_words: Sequence[str], na
     if isinstance(kind, T.StringType):
         is_odd = column.contains(".") | column.contains("\ufffd") | column.contains("+")
         sound = F.when(~column.contains("\ufffd") & ~column.rlike(ROUNDED), without_point(column))
-        return F.when(column.isin(*missing_words), None).when(is_odd, sound).otherwise(column)
+        is_short = F.octet_length(column) <= max(len(word.encode()) for word in missing_words)  # spares most a hash
+        return F.when(is_short & column.isin(*missing_words), None).when(is_odd, sound).otherwise(column)
     if isinstance(kind, T.IntegralType | T.BinaryType) or (isinstance(kind, T.DecimalType) and kind.scale == 0):
         return column
     if isinstance(kind, T.DecimalType):
