@@ -59,7 +59,7 @@ def first_line(error: BaseException) -> str:
 
 
 def _causes(error: Exception) -> list[str]:
-    causes = [] if isinstance(error, Py4JJavaError) else [str(error)]
+    causes = list(getattr(error, "__notes__", [])) if isinstance(error, Py4JJavaError) else [str(error)]
     cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
     while cause is not None:
         causes.append(cause.toString())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 
 Input = TypeVar("Input")
@@ -67,7 +68,13 @@ def parquet_schemas(spark: SparkSession, uris: Sequence[str]) -> list[str]:
     read_footers = jvm(spark).org.apache.parquet.hadoop.ParquetFileReader.readAllFootersInParallel
 
     def read(some: Sequence[str]) -> list[str]:
-        footers = read_footers(conf, bulk.as_list(filesystem.listStatus(bulk.paths(some))), True)
+        try:
+            footers = read_footers(conf, bulk.as_list(filesystem.listStatus(bulk.paths(some))), True)
+        except Py4JJavaError as error:  # which may not name the file
+            if half := len(some) // 2:
+                return read(some[:half]) + read(some[half:])
+            error.add_note(f"While reading file {some[0]}")
+            raise
         return bulk.call_each(footers, "getParquetMetadata", "getFileMetaData", "getSchema")
 
     return [schema for schemas in in_threads(read, _cut(uris, _FOOTERS_PER_CALL)) for schema in schemas]

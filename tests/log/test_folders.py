@@ -44,6 +44,11 @@ def test_a_difference_that_cannot_be_widened_names_two_files(load):
         load({"a.parquet": ROW, "b.parquet": ROW.set_column(1, "item_id", [["x"]])})
 
 
+def test_a_damaged_file_among_many_is_named(load):
+    with pytest.raises(InputError, match=r"Cannot read the log.*/b\.parquet"):
+        load({"a.parquet": ROW, "b.parquet": CLEAN, "c.parquet": ROW})
+
+
 @pytest.mark.parametrize("names", [("train/Toys.csv", "train/Pets.csv"), ("Toys/train.csv", "Pets/test.csv")])
 def test_two_of_minionerecs_data_sets_are_not_merged(load, names):
     with pytest.raises(InputError, match=r"Pets.* and .*Toys.* two data sets"):

@@ -45,6 +45,7 @@ def test_backslash_quotes_are_refused_with_the_setting_that_reads_them(load):
         ("log.tsv", CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"), {"options__encoding": "utf-16"}),
         ("log.csv.zst", pa.compress(CLEAN.encode(), "zstd", asbytes=True), {}),
         ("log.csv", HEADER + CLEAN.removeprefix(HEADER).replace("\n", ",\n"), {}),
+        ("log.csv", CLEAN.replace("\n", ",a note\n").replace("30,a note", "30,a\0note"), {}),
         ("log.dat", CLEAN.replace(",", "::"), {"format": "csv"}),
         ("log.inter", CLEAN.replace(HEADER, "user_id:token,item_id:token,timestamp:float\n").replace(",", "\t"), {}),
         ("log.json", "\ufeff" + json.dumps(EVENTS, indent=1), {}),

@@ -1,5 +1,6 @@
 """Reads a pinned log of any format through Spark's own readers, and applies the filters."""
 
+from collections.abc import Callable
 from datetime import datetime
 from functools import reduce
 from operator import or_
@@ -24,7 +25,12 @@ from cape_spark.settings.log import InteractionSettings
 
 __all__ = ["read_frame", "read_log", "reads_clock"]
 
-_READERS = {"csv": read_delimited, "tsv": read_delimited, "jsonl": read_json, "parquet": read_parquet}
+_READERS: dict[str, Callable[[Source], DataFrame]] = {
+    "csv": read_delimited,
+    "tsv": read_delimited,
+    "jsonl": read_json,
+    "parquet": read_parquet,
+}
 _BYTES_PER_EVENT = {"parquet": 8, "csv": 16, "tsv": 16, "jsonl": 48}
 _WORTH_COUNTING = 256 << 20  # bytes; below this, a wrong guess at the events costs less than a count
 
@@ -60,7 +66,7 @@ def read_log(spark: SparkSession, pin: LogPin, settings: InteractionSettings, cl
 
 def read_frame(source: Source) -> tuple[DataFrame, dict[str, str]]:
     """The rows, with the wanted columns out of their arrays, and the names that those columns have."""
-    frame = _READERS.get(source.pin.format, read_table)(source)  # type: ignore[operator]
+    frame = _READERS.get(source.pin.format, read_table)(source)
     where = source.name_of(source.pin.files[0]) if len(source.pin.files) == 1 else source.settings.path
     hint = ' For one object from users to their items, set interactions.format = "sequences".'
     is_object = source.pin.format == "jsonl" and all(isinstance(field.dataType, T.ArrayType) for field in frame.schema)

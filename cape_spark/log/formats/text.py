@@ -70,7 +70,7 @@ def read_heads(source: Source, files: Sequence[LogFile]) -> Iterator[str]:
             text = head.decode(encoding, "replace")
             if head.startswith(b"PK\3\4"):
                 raise ReadError(f"{file.name} is a zip archive or a workbook. Unpack it, or save it as CSV.")
-            if "\0" in text:
+            if text.count("\0") * 20 > len(text):  # one may stray into a title
                 raise ReadError(
                     f"{file.name} is not {encoding} text. Save it as UTF-8.",
                     'Or set interactions.options.encoding: what Windows calls Unicode is "utf-16".',

@@ -10,7 +10,7 @@ from cape_spark.log.formats.bad_rows import ROUNDED
 from cape_spark.log.formats.errors import ReadError
 from cape_spark.spark.versions import try_cast
 
-_EXACT_BELOW = {T.FloatType(): 2**24, T.DoubleType(): 2**53}
+_EXACT_BELOW: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleType(): 2**53}
 
 
 def present(column: Column, kind: T.DataType, missing_words: Sequence[str]) -> Column:
