@@ -44,7 +44,7 @@ def audit(spark: SparkSession, settings: Settings) -> Run:
     """Makes `audit` and `report.html`. Raises `CheckError` if `tables.top_n` keeps less than `audit.floor`."""
     sections = {"tables", "recommend", "audit"} | ({"backbone", "evaluate"} if settings.backbone else set())
     run = run_job(spark, settings, "audit", sections, _audit)
-    floor, kept = settings.audit.floor, run.record.counts["kept_now"]
+    floor, kept = settings.audit.floor, run.record.measures.kept_now
     if floor is not None and kept is not None and kept < floor:
         raise CheckError(f"tables.top_n = {settings.tables.top_n} keeps {kept:.1%}, which is below audit.floor.")
     return run

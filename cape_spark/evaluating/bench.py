@@ -109,9 +109,8 @@ class Bench:
         job, split, sample, name = self.job, self.split, self._sample, role.name.lower()
         plan = RequestPlan(stage.lookup, stage.recommend, split, role, lambda ids, _: sample.holds(ids), split.clock)
         about = self.events.counts.users if split.name == "last-two" else self.events.counts.events / 10
-        chunks, counts = make_chunks(
-            job, name, self.events, plan, stage.chunk_size(job.spark, int(about * sample.share))
-        )
+        size = stage.chunk_size(job.spark, int(about * sample.share))
+        chunks, counts = make_chunks(job, name, self.events, plan, size, [job.run.work / f"{name}-work"])
         if not counts.requests:
             raise InputError(
                 f"The split ({split.describe()}) leaves no {name} event that has a history. Choose another "

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from cape_spark.settings.section import Moment
 
 UNITS = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))  # from this size on, an epoch number has so many ticks a second
-_FIRST_DATE = 1e8  # 1973 in seconds; smaller numbers are taken for a mere order
+FIRST_DATE = 1e8  # 1973 in seconds; smaller numbers are taken for a mere order
 
 
 def ticks_per_second(newest: float) -> float:
@@ -42,7 +42,7 @@ class Clock:
 
     @staticmethod
     def of(newest: float, zone: str) -> "Clock":
-        return Clock(ticks_per_second(newest) if newest >= _FIRST_DATE else 0, zone)
+        return Clock(ticks_per_second(newest) if newest >= FIRST_DATE else 0, zone)
 
     @property
     def has_dates(self) -> bool:

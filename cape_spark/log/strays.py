@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cape_spark.log.moments import Clock
+from cape_spark.log.moments import FIRST_DATE, Clock
 
 _YEAR = 365.25 * 86_400
-_FIRST_DATE = 1e8
 _LONGEST_GAP = 10  # years with no event
 _AHEAD = 86_400  # seconds; a time in a wrong zone is not yet in the future
 _UNITS = {1: "seconds", 1e3: "milliseconds", 1e6: "microseconds", 1e9: "nanoseconds"}
@@ -24,7 +23,7 @@ class Years(NamedTuple):
     def of(times: np.ndarray, clock: datetime) -> tuple["Years", np.ndarray]:
         """Also each time's place in the counts."""
         future = clock.timestamp() + _AHEAD
-        starts = np.append(np.arange(_FIRST_DATE, future, _YEAR), future)
+        starts = np.append(np.arange(FIRST_DATE, future, _YEAR), future)
         edges = np.append(np.finfo(float).tiny, np.outer(list(_UNITS), starts))
         places = np.searchsorted(edges, times, "right")
         examples = np.zeros(len(edges) + 1, times.dtype)

@@ -37,7 +37,7 @@ def describe_list(output: Output, user: str, run_id: str | None = None) -> str:
     rows = [("rank", "item", "segment", "score", "log_prob", "cooccurrence", "reason")]
     for row in found:
         reason = _REASONS[row["source"]]
-        if row["source"] == "beam" and row["rank"] == 1 and run.record.settings["recommend"]["lock_first"]:
+        if row["source"] == "beam" and row["rank"] == 1 and run.record.choices.lock_first:
             reason = "the backbone's first item"
         elif row["source"] == "beam" and row["cooccurrence"] > 0:
             reason += ", lifted by co-occurrence"

@@ -58,7 +58,7 @@ def index_items(job: Job, events: Events, split: Split, folder: StorePath, prefi
 
     def rank() -> ItemCounts:
         weights = {USERS: _first_by_user} if settings.timing else {}
-        weights |= _fading_sales(job.spark, events, split) if settings.timing and split.clock.has_dates else {}
+        weights |= _fading_sales(job, events, split) if settings.timing and split.clock.has_dates else {}
         return rank_items(job.spark, events, split, settings.tail_share, table, work, weights)
 
     items = job.run.step(f"{prefix}items", ItemCounts, rank, [table, work])
@@ -70,15 +70,15 @@ def _first_by_user(shard: Shard, counted: np.ndarray) -> np.ndarray:
     return first_in_row(shard.by_user(shard.items, counted), len(shard.item_ids))
 
 
-def _fading_sales(spark: SparkSession, events: Events, split: Split) -> dict[str, Any]:
+def _fading_sales(job: Job, events: Events, split: Split) -> dict[str, Any]:
     def newest_in(file: StorePath) -> float:
         shard = Shard.read(file)
         times = shard.times[split.events(shard, Role.TRAIN)]
-        return times[times <= events.counts.newest].max(initial=0).item()
+        return times[times <= newest].max(initial=0).item()
 
-    newest = events.counts.newest
+    newest = job.record.measures.newest_event or events.counts.newest  # a stray date would fade all others
     if split.name != "all":
-        newest = max(run_tasks(spark, "Finding the newest event", newest_in, events.shards))
+        newest = max(run_tasks(job.spark, "Finding the newest event", newest_in, events.shards))
 
     def weigh(half_life: float, shard: Shard, counted: np.ndarray) -> np.ndarray:
         times = shard.times[counted]

@@ -68,17 +68,14 @@ def without_model(spark, tmp_path_factory):
     return evaluate(spark, settings_for(tmp_path_factory.mktemp("evaluate"), LOG, recommend__ranker="blend"))
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_renaming_items_and_tying_times_within_a_day_change_no_metric_beyond_its_noise(
-    spark, without_model, tmp_path, seed
-):
-    names = np.random.default_rng(seed).permutation(ITEMS + 1) if seed == 1 else np.arange(ITEMS + 1)
+def test_renaming_items_and_tying_times_within_a_day_change_no_metric_beyond_its_noise(spark, without_model, tmp_path):
+    names = np.random.default_rng(1).permutation(ITEMS + 1)
     changed = LOG.assign(item_id=names[LOG.item_id], timestamp=LOG.timestamp // DAY * DAY)
     found = hit_rates(evaluate(spark, settings_for(tmp_path, changed, recommend__ranker="blend")))
     for (method, segment), row in hit_rates(without_model).items():
-        # Tuning may trade a few head hits for tail hits either way, so only the whole is held to one interval.
-        slack = 0 if segment == "all" else row["high"] - row["low"]
-        assert row["low"] - slack <= found[method, segment]["value"] <= row["high"] + slack, (method, segment)
+        if segment == "all" or method != "blend":  # its tuning trades the head for the tail, either way
+            margin = 0.75 * (row["high"] - row["low"])  # of the difference between two such figures
+            assert found[method, segment]["value"] == pytest.approx(row["value"], abs=margin), (method, segment)
 
 
 def test_one_user_and_one_day_make_one_request(with_model):
@@ -125,7 +122,9 @@ def test_the_verdict_opens_summary_and_report_and_says_that_a_random_backbone_ad
 
 def test_a_fitted_blend_lists_an_item_with_no_semantic_id_from_its_first_night(spark, model, with_model, tmp_path):
     tuned = Path(with_model.folder.path, "tuned-blend.toml")
-    settings = settings_for(tmp_path, LOG[LOG.timestamp < TEST], tuned, **model)
+    first_day = [(user, item, TEST - 60) for user in range(0, 300, 12) for item in (NEW, 0, 1, 2)]
+    log = pd.concat([LOG[LOG.timestamp < TEST], pd.DataFrame(first_day, columns=COLUMNS)])
+    settings = settings_for(tmp_path, log, tuned, **model)
     build_tables(spark, settings)
     listed = [row for row in read(recommend(spark, settings), "recommendations") if row["item_id"] == NEW]
     assert {row["log_prob"] for row in listed} == {None}

@@ -16,6 +16,7 @@ from cape_spark.log.formats.text import encoding_of, read_heads, read_lines
 from cape_spark.spark.hadoop import jvm, parquet_schemas
 
 _NANOSECONDS = re.compile(r"^  \w+ int64 (.*) \(TIMESTAMP\(NANOS,(true|false)\)\)", re.MULTILINE)
+_SUSPECTS = 1000  # lines where objects may have run together, as when files are joined
 
 
 def read_table(source: Source) -> DataFrame:
@@ -60,8 +61,10 @@ def read_json(source: Source) -> DataFrame:
     options = {"multiline": str(is_array and len(files) == 1)} | source.options | {"encoding": encoding.java}
     is_whole = options["multiline"].lower() == "true"
     # Spark reads one value from a line, or from a whole file, and drops any others without a word.
-    if max(values, default=0) > 1:
-        raise ReadError(f"{files[0].name} has several JSON objects on one line. Give each a line of its own.")
+    suspects = [] if is_whole else read_lines(source, files).where(F.col("value").rlike(r"\}\s*\{")).take(_SUSPECTS)
+    suspects = [*(line for line in lines if not line[0].isspace()), *(row.value for row in suspects)]
+    if joined := next((line for line in suspects if _values_in(line) > 1), None):
+        raise ReadError(f"One line has several JSON objects: {joined[:100]!r}. Give each a line of its own.")
     if is_whole and not is_array and sum(values) > 1:
         raise ReadError(f"{files[0].name} has an object on each line.", "Remove interactions.options.multiLine.")
     if encoding.python.startswith("utf"):

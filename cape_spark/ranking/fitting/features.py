@@ -6,7 +6,7 @@ import numpy as np
 
 from cape_spark.arrays import PAD, Ragged
 from cape_spark.compiled import compiled
-from cape_spark.log.histories import HALF_LIVES, Past, Requests
+from cape_spark.log.histories import Past, Requests
 from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.pool import Origin, Pool
 from cape_spark.ranking.sources.cooccurrence import (
@@ -153,15 +153,20 @@ def _codes(inputs: Inputs, history: np.ndarray, items: np.ndarray) -> Iterator[n
         yield shared.max(axis=1) >= length
 
 
-def _past(past: Past, items: np.ndarray) -> Iterator[np.ndarray]:
+def own_past(past: Past, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's warmth, [requests, places, `HALF_LIVES`], and its age; both 0 for one that the user never had."""
     keys = np.append(past.items.owners << 32 | past.items.values, np.iinfo(np.int64).max)
     sought = np.arange(len(items))[:, None] << 32 | np.maximum(items, 0)
     entries = np.searchsorted(keys, sought)
-    had = keys[entries] == sought
-    yield had
-    yield np.log1p(np.append(past.age, 0)[entries]) * had
-    for column in range(len(HALF_LIVES)):
-        yield np.log(np.append(past.warmth[:, column], 0)[entries] * had + 0.05)
+    entries[keys[entries] != sought] = len(past.age)
+    return np.pad(past.warmth, ((0, 1), (0, 0)))[entries], np.append(past.age, 0)[entries]
+
+
+def _past(past: Past, items: np.ndarray) -> Iterator[np.ndarray]:
+    warmth, age = own_past(past, items)
+    yield warmth[..., -1] > 0
+    yield np.log1p(age)
+    yield from np.log(warmth + 0.05).transpose(2, 0, 1)
     events = np.bincount(past.items.owners, past.warmth[:, -1], len(items))
     yield np.log1p(past.items.lengths)[:, None]
     yield np.log((events + 1) / (past.items.lengths + 1))[:, None]

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cape_spark.log.histories import Requests
-from cape_spark.ranking.fitting.features import FLOOR, chance_of, recent_share
+from cape_spark.log.histories import HALF_LIVES, Requests
+from cape_spark.ranking.fitting.features import FLOOR, chance_of, own_past, recent_share
 from cape_spark.ranking.inputs import Inputs, Needs
 from cape_spark.ranking.pool import Origin, Pool
 from cape_spark.ranking.pooling import Recipe, Source
 from cape_spark.ranking.rankers.fitted_blend import FittedBlend
 from cape_spark.ranking.rankers.ranker import Ranker, Scores
-from cape_spark.ranking.sources.cooccurrence import ByMix, recent_mix
-from cape_spark.ranking.tables import SEQUENCE, TAIL
+from cape_spark.ranking.sources.cooccurrence import PAST_HALF_LIFE, ByMix, recent_mix
+from cape_spark.ranking.tables import SEQUENCE, TAIL, Tables
 
 
 class Terms(NamedTuple):
@@ -49,7 +49,7 @@ class Blend(Ranker):
 
     def scorer(self, inputs: Inputs, requests: Requests, pool: Pool) -> Callable[[Terms], Scores]:
         tables, items = inputs.tables, pool.items
-        log_prob = pool.log_prob if self.has_backbone else np.log(recent_share(tables, items))
+        log_prob = pool.log_prob if self.has_backbone else _in_place_of_log_prob(tables, requests, items)
         chance, is_tail = chance_of(tables, requests, items), items >= tables.head_size
         is_repeat = np.zeros(items.shape, bool)
         for earlier in requests.history.T:
@@ -62,3 +62,10 @@ class Blend(Ranker):
 
     def learner(self) -> FittedBlend:
         return FittedBlend(self.settings, self.has_backbone)
+
+
+def _in_place_of_log_prob(tables: Tables, requests: Requests, items: np.ndarray) -> np.ndarray:
+    """What a backbone would know: what sells, and what the user buys again. Like one, it leans to the head."""
+    assert requests.past
+    warmth = own_past(requests.past, items)[0][..., HALF_LIVES.index(PAST_HALF_LIFE)]
+    return np.log(recent_share(tables, items)) + 4 * np.log1p(10 * warmth) - 3 * (items >= tables.head_size)
