@@ -55,7 +55,7 @@ def measure_reach(
 ) -> tuple[Reach, SampledUsers]:
     since = newest - RECENT_DAYS * 86_400 * Clock.of(newest, "UTC").ticks_per_second
 
-    def look(file: StorePath) -> tuple[list[int], list[int], SampledUsers]:
+    def look(file: StorePath) -> tuple[np.ndarray, np.ndarray, SampledUsers]:
         shard, (lookup, eligible, trie), listable = Shard.read(file), catalog(), allowed()
         found = lookup.find(shard.item_ids)
         found = np.where(found == MISSING, len(lookup.ids), found)
@@ -72,17 +72,14 @@ def measure_reach(
         items = [np.count_nonzero(listable), np.count_nonzero(~listable[:-1]), np.count_nonzero(eligible)]
         ids = shard.user_ids.take(users)
         picked = np.flatnonzero(pick(ids, found[shard.items[lasts]])) if pick else np.arange(len(ids))
-        return (
-            list(map(int, items)),
-            list(map(int, sums)),
-            SampledUsers(ids.take(picked), shard.times[lasts[picked]]).lowest(),
-        )
+        return np.array(items), np.array(sums), SampledUsers(ids.take(picked), shard.times[lasts[picked]]).lowest()
 
     items, sums, samples = zip(*run_tasks(spark, "Measuring the catalog's reach", look, events.shards), strict=True)
     known, recent, unlistable, without_id = np.sum(sums, axis=0).tolist()
     shares = known / events.counts.events, unlistable / (recent or 1), without_id / (recent or 1)
     ids, last_events = zip(*samples, strict=True)
-    return Reach(*items[0], *shares), SampledUsers(pa.concat_arrays(ids), np.concatenate(last_events)).lowest()
+    sampled = SampledUsers(pa.concat_arrays(ids), np.concatenate(last_events)).lowest()
+    return Reach._make([*items[0].tolist(), *shares]), sampled
 
 
 def sample_lists(spark: SparkSession, parts: list[StorePath], sampled: SampledUsers, recipe: str) -> ListSample:

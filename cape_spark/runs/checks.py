@@ -80,8 +80,8 @@ def _against_the_lists(record: Record, before: Record, checks: CheckSettings) ->
             yield f"{share:.1%} {text}, up from {earlier:.1%}; {_accept(key)}"
     wins, earlier_wins = now.next_item_wins, then.next_item_wins
     # Users' last events move on, and the figure with them. That must not stop the same model night after night.
-    room = 3 if record.model_fingerprint == before.model_fingerprint else 1
-    if wins and earlier_wins and earlier_wins - wins > room * checks.max_pairing_drop:
+    leeway = 3 if record.model_fingerprint == before.model_fingerprint else 1
+    if wins and earlier_wins and earlier_wins - wins > leeway * checks.max_pairing_drop:
         yield (
             f"The model scores real next items above random ones {wins:.0%} of the time, down from {earlier_wins:.0%}, "
             f"so its semantic IDs may not be its own; {_accept('max_pairing_drop')}"

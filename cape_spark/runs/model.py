@@ -69,13 +69,15 @@ def make_chunks(
 ) -> tuple[list[StorePath], ChunkCounts]:
     """`results` are the folders of the chunks' receipts and parts, which new chunks make void."""
     folder, size = job.run.work / name, min(size, most_requests(job.record.measures.pool_width))
-    kind = tuple[ChunkCounts, int]
     counts, cut_at = job.run.step(
-        name, kind, lambda: (write_chunks(job.spark, events, plan, size, folder), size), [folder, *results]
+        name,
+        tuple[ChunkCounts, int],
+        lambda: (write_chunks(job.spark, events, plan, size, folder), size),
+        [folder, *results],
     )
     if results and plan.role is None and plan.settings.users_per_task and size < cut_at:
         counts = replace(counts, names=_cut_smaller(job, folder, counts.names, size, *results))
-        job.run.save_step(name, kind, (counts, size), [folder])
+        job.run.save_step(name, tuple[ChunkCounts, int], (counts, size), [folder])
     return [folder / chunk for chunk in counts.names], counts
 
 

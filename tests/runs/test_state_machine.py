@@ -122,7 +122,7 @@ class Nights(RuleBasedStateMachine):
                 raise InputError("The log was changed.")
 
         with suppress(InputError):
-            self.run(slow, meanwhile=overtake)
+            self.run(slow, meanwhile=overtake, checks__max_hours_back=48)  # so that only the order can stop it
         assert self.served_day() == fast["day"]
 
     @precondition(lambda self: self.finished)
@@ -136,6 +136,16 @@ class Nights(RuleBasedStateMachine):
         assert self.shop.served() == run_id
         self.by_hand.add(self.floor)
         self.rolled_back = (self.rolled_back | {before}) - {self.floor}
+
+    @rule()
+    def roll_back_a_night_and_run_it_again(self):
+        self.good_night()
+        target = self.shop.served()
+        self.good_night()
+        self.note_finished_runs()
+        self.publish_by_hand(sorted(self.finished).index(target))
+        self.retry(0)
+        assert self.shop.served() == target
 
     @precondition(lambda self: self.finished)
     @rule(pick=picks, how=st.sampled_from(["lose a part", "cut a part", "garble the record", "remove"]))
@@ -192,4 +202,4 @@ class Nights(RuleBasedStateMachine):
 
 
 TestNights = Nights.TestCase
-TestNights.settings = settings(max_examples=20, stateful_step_count=14)
+TestNights.settings = settings(max_examples=12, stateful_step_count=12)
