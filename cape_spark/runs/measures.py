@@ -9,7 +9,7 @@ def _at(*path: str, default: Any = None) -> Any:
     return Field(default, validation_alias=AliasPath(*path))
 
 
-class Cut(BaseModel, frozen=True):
+class KeptMass(BaseModel, frozen=True):
     mass_kept: int
     mass: int
 
@@ -21,7 +21,7 @@ class Measures(BaseModel, frozen=True):
     """On the log's own scale, and no stray."""
     items: int | None = None
     head_items: int = 0
-    truncation: dict[str, Cut] = {}
+    truncation: dict[str, KeptMass] = {}
     pool_width: int = 1
     """The most items that one request's pool can hold."""
 

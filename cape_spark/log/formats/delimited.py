@@ -15,7 +15,7 @@ from cape_spark.log.formats.columns import MALFORMED, bare, column_at, find_colu
 from cape_spark.log.formats.errors import ReadError
 from cape_spark.log.formats.folders import LogFile
 from cape_spark.log.formats.merging import merge_parts
-from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.source import LogSource
 from cape_spark.log.formats.text import encoding_of, read_heads
 
 _SEPARATORS = (",", ";", "\t", "|", "::", " ")
@@ -34,7 +34,7 @@ class _Layout(NamedTuple):
     """Spark can split a file between tasks only if no field does."""
 
 
-def read_delimited(source: Source, spans_lines: bool = False) -> DataFrame:
+def read_delimited(source: LogSource, spans_lines: bool = False) -> DataFrame:
     """The rows below each file's header, as text, and `MALFORMED`."""
     groups: dict[_Layout, tuple[list[LogFile], set[tuple[str, ...]]]] = {}
     for file, head in zip(source.pin.files, read_heads(source, source.pin.files), strict=True):
@@ -52,7 +52,7 @@ def read_delimited(source: Source, spans_lines: bool = False) -> DataFrame:
     return merge_parts(source, parts, _HINT)
 
 
-def _layout_of(head: str, source: Source) -> tuple[_Layout, list[tuple[str, ...]]] | None:
+def _layout_of(head: str, source: LogSource) -> tuple[_Layout, list[tuple[str, ...]]] | None:
     """The layout, and the rows down to the header. Those above the header are a title."""
     options, columns = source.options, source.settings.columns
     quote, wanted = options.get("quote", '"'), set(map(bare, source.wanted.values()))
@@ -113,7 +113,7 @@ def _spans_lines(head: str, separator: str, quote: str, width: int, top_rows: in
     return any(len(row) == width and "\n" in "".join(row) for row in _rows(head, separator, quote))
 
 
-def _read(source: Source, files: list[LogFile], layout: _Layout, top_rows: set[tuple[str, ...]]) -> DataFrame:
+def _read(source: LogSource, files: list[LogFile], layout: _Layout, top_rows: set[tuple[str, ...]]) -> DataFrame:
     found = find_columns(layout.header, source.wanted, source.name_of(files[0]), _HINT)
     places = {key: layout.header.index(name) for key, name in found.items()}
     names: list[str] = []

@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from cape_spark.errors import InputError
 from cape_spark.log.formats.columns import MALFORMED, column_at, dotted, leaves, replace_column
-from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.source import LogSource
 from cape_spark.log.formats.times import Times, as_timestamp
 from cape_spark.log.formats.values import present, without_point
 from cape_spark.settings.log import InteractionSettings
@@ -38,7 +38,7 @@ def reads_clock(settings: InteractionSettings) -> bool:
 
 
 def apply_filters(
-    source: Source,
+    source: LogSource,
     frame: DataFrame,
     names: Mapping[str, str],
     values: Mapping[str, Column],
@@ -79,7 +79,7 @@ def apply_filters(
     return frame.where(values["counted"] | values["seen"]), values
 
 
-def _as_filters_see_it(source: Source, frame: DataFrame, columns: list[str], names: Mapping[str, str]) -> DataFrame:
+def _as_filters_see_it(source: LogSource, frame: DataFrame, columns: list[str], names: Mapping[str, str]) -> DataFrame:
     """Words that stand for no value are null, unless a filter quotes them, and text that is all numbers is numeric."""
     words = [word for word in source.missing_words if not re.search(f"['\"]{re.escape(word)}['\"]", source.filters)]
     ids = {names.get(key) for key in ("user", "item", "sequence")}
@@ -97,7 +97,7 @@ def _as_filters_see_it(source: Source, frame: DataFrame, columns: list[str], nam
     return _with_numbers(source, frame, untyped, names.get("time")) if untyped else frame
 
 
-def _with_numbers(source: Source, frame: DataFrame, names: list[str], time_name: str | None) -> DataFrame:
+def _with_numbers(source: LogSource, frame: DataFrame, names: list[str], time_name: str | None) -> DataFrame:
     """As text, `3.5 > 3` would fail and `"10" < "9"` hold."""
 
     def compared(name: str, value: str) -> bool:

@@ -9,10 +9,10 @@ from pyspark.sql import types as T
 from cape_spark.log.formats.columns import bare, column_at, dotted, find_columns, leaves, top_of
 from cape_spark.log.formats.errors import ReadError
 from cape_spark.log.formats.folders import LogFile
-from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.source import LogSource
 
 
-def merge_parts(source: Source, parts: Mapping[LogFile, DataFrame], hint: str = "") -> DataFrame:
+def merge_parts(source: LogSource, parts: Mapping[LogFile, DataFrame], hint: str = "") -> DataFrame:
     """`parts` are the rows of files that are alike, by the first of them. A column that some lack is null there."""
     if len(parts) == 1:
         return next(iter(parts.values()))

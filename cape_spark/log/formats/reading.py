@@ -16,7 +16,7 @@ from cape_spark.log.formats.delimited import read_delimited
 from cape_spark.log.formats.filters import apply_filters, reads_clock
 from cape_spark.log.formats.rows import LogRows
 from cape_spark.log.formats.sequences import read_minionerec, read_sequences
-from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.source import LogSource
 from cape_spark.log.formats.times import parse_order, parse_times
 from cape_spark.log.formats.typed import read_json, read_parquet, read_table
 from cape_spark.log.formats.values import clean_ids, present
@@ -25,7 +25,7 @@ from cape_spark.settings.log import InteractionSettings
 
 __all__ = ["read_frame", "read_log", "reads_clock"]
 
-_READERS: dict[str, Callable[[Source], DataFrame]] = {
+_READERS: dict[str, Callable[[LogSource], DataFrame]] = {
     "csv": read_delimited,
     "tsv": read_delimited,
     "jsonl": read_json,
@@ -36,7 +36,7 @@ _WORTH_COUNTING = 256 << 20  # bytes; below this, a wrong guess at the events co
 
 
 def read_log(spark: SparkSession, pin: LogPin, settings: InteractionSettings, clock: datetime) -> LogRows:
-    source = Source(spark, pin, settings, wanted_columns(settings))
+    source = LogSource(spark, pin, settings, wanted_columns(settings))
     if pin.format in ("sequences", "minionerec"):
         for key in ("order", "sequence", "filter", "seen_filter", "time_format"):
             if getattr(settings, key):
@@ -64,7 +64,7 @@ def read_log(spark: SparkSession, pin: LogPin, settings: InteractionSettings, cl
     return LogRows(events, only_bad(frame, values["described"]), iter, expected, clock if times else None)
 
 
-def read_frame(source: Source) -> tuple[DataFrame, dict[str, str]]:
+def read_frame(source: LogSource) -> tuple[DataFrame, dict[str, str]]:
     """The rows, with the wanted columns out of their arrays, and the names that those columns have."""
     frame = _READERS.get(source.pin.format, read_table)(source)
     where = source.name_of(source.pin.files[0]) if len(source.pin.files) == 1 else source.settings.path
@@ -74,7 +74,7 @@ def read_frame(source: Source) -> tuple[DataFrame, dict[str, str]]:
     return unnest(frame, list(names.values())), names
 
 
-def _values(source: Source, frame: DataFrame, key: str, name: str, kind: T.DataType) -> Column:
+def _values(source: LogSource, frame: DataFrame, key: str, name: str, kind: T.DataType) -> Column:
     if key == "order":
         return parse_order(frame, name)
     if key == "sequence" and not isinstance(kind, T.StringType | T.IntegralType | T.BinaryType):
@@ -82,7 +82,7 @@ def _values(source: Source, frame: DataFrame, key: str, name: str, kind: T.DataT
     return clean_ids(column_at(name), kind, source.missing_words, dotted(name))
 
 
-def _row_numbers(source: Source) -> Column:
+def _row_numbers(source: LogSource) -> Column:
     """Spark numbers one file's partitions in the file's order."""
     source.only_file()
     return F.monotonically_increasing_id()

@@ -23,7 +23,7 @@ from cape_spark.log.formats.columns import MALFORMED, bare, column_at, find_colu
 from cape_spark.log.formats.delimited import read_delimited
 from cape_spark.log.formats.folders import LogFile
 from cape_spark.log.formats.rows import LogRows
-from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.source import LogSource
 from cape_spark.log.formats.text import read_heads, read_lines
 from cape_spark.log.formats.values import clean_ids
 from cape_spark.log.ids import encode
@@ -56,13 +56,13 @@ def parse_json_object(text: str | bytes, name: str) -> dict[str, Any]:
     return parsed
 
 
-def read_sequences(source: Source) -> LogRows:
+def read_sequences(source: LogSource) -> LogRows:
     file = source.only_file()
     is_json = ".json" in file.name.lower() or next(read_heads(source, [file])).lstrip().startswith(("{", "["))
     return _read_json_sequences(source, file) if is_json else _read_line_sequences(source, file)
 
 
-def _read_line_sequences(source: Source, file: LogFile) -> LogRows:
+def _read_line_sequences(source: LogSource, file: LogFile) -> LogRows:
     """A line is a user and then items. A user may have many lines, so `user item` pairs are such a log too."""
     settings = source.settings
     between = rf"\s*{re.escape(settings.separator)}\s*" if settings.separator else r"[\s,]+"
@@ -80,7 +80,7 @@ def _read_line_sequences(source: Source, file: LogFile) -> LogRows:
     return LogRows(events, bad_rows, iter, file.size // _BYTES_PER_EVENT)
 
 
-def _read_json_sequences(source: Source, file: LogFile) -> LogRows:
+def _read_json_sequences(source: LogSource, file: LogFile) -> LogRows:
     if file.size > MAX_JSON_BYTES:
         raise InputError("A sequences log in JSON may be at most 1 GiB. Save a larger log as Parquet.")
 
@@ -112,7 +112,7 @@ def _is_whole(number: float) -> bool:
     return number.is_integer() and abs(number) < 2**53
 
 
-def read_minionerec(source: Source) -> LogRows:
+def read_minionerec(source: LogSource) -> LogRows:
     pin, settings = source.pin, source.settings
     _refuse_two_data_sets(pin)
     source = replace(source, wanted={"user": settings.user, "item": settings.item, "format": _HISTORY})
@@ -147,7 +147,7 @@ def _role_of(file: LogFile, pin: LogPin) -> Role:
     return Role.TRAIN
 
 
-def _read_requests(source: Source, file: LogFile, number: int) -> tuple[DataFrame, DataFrame]:
+def _read_requests(source: LogSource, file: LogFile, number: int) -> tuple[DataFrame, DataFrame]:
     """The file's requests, and its bad rows."""
     frame = read_delimited(replace(source, pin=replace(source.pin, files=[file])), spans_lines=True)
     names = find_columns(frame.columns, source.wanted)

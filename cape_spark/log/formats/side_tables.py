@@ -11,7 +11,7 @@ from cape_spark.log.formats.bad_rows import describe, explain_rows, only_bad
 from cape_spark.log.formats.columns import MALFORMED, column_at, dotted, leaves
 from cape_spark.log.formats.errors import ReadError
 from cape_spark.log.formats.reading import read_frame
-from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.source import LogSource
 from cape_spark.log.formats.values import clean_ids, present
 from cape_spark.log.pins import LogPin, check_unchanged, pin_log
 from cape_spark.settings.log import InteractionSettings
@@ -39,7 +39,7 @@ def read_side_table(
     segment may be `NA`, and in CSV they are text. A malformed row or a damaged id is refused.
     """
     settings = InteractionSettings(path=pin.source)
-    source = Source(spark, pin, settings, {name: name for name in (*ids, *required)}, keeps_all=True)
+    source = LogSource(spark, pin, settings, {name: name for name in (*ids, *required)}, keeps_all=True)
     with _blaming(setting, pin.source):
         check_unchanged(spark, pin)
         frame, names = read_frame(source)

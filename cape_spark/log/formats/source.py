@@ -16,7 +16,7 @@ _MISSING_WORDS = ("NA", "N/A", "#N/A", "<NA>", "NULL", "null", "\\N", "nan", "Na
 
 
 @dataclass(frozen=True)
-class Source:
+class LogSource:
     spark: SparkSession
     pin: LogPin
     settings: InteractionSettings

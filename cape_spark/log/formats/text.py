@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from cape_spark.errors import InputError
 from cape_spark.log.formats.errors import ReadError
 from cape_spark.log.formats.folders import LogFile
-from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.source import LogSource
 from cape_spark.spark.hadoop import hadoop, hadoop_conf, hadoop_path, in_threads, jvm
 
 HEAD_BYTES = 1 << 16
@@ -28,7 +28,7 @@ class Encoding(NamedTuple):
         return self.python.startswith(("utf-16", "utf-32"))
 
 
-def encoding_of(source: Source) -> Encoding:
+def encoding_of(source: LogSource) -> Encoding:
     given = source.options.get("encoding") or source.options.get("charset") or "utf-8"
     try:
         python = codecs.lookup(given).name.removesuffix("-sig")
@@ -41,7 +41,7 @@ def encoding_of(source: Source) -> Encoding:
     raise InputError(f"interactions.options.encoding: {given!r} is not an encoding that Python and Java both know.")
 
 
-def read_heads(source: Source, files: Sequence[LogFile]) -> Iterator[str]:
+def read_heads(source: LogSource, files: Sequence[LogFile]) -> Iterator[str]:
     """Each file's first whole lines."""
     spark, encoding = source.spark, encoding_of(source).python
     filesystem, to_path = hadoop_path(spark, files[0].uri)[0], hadoop(spark).fs.Path
@@ -79,7 +79,7 @@ def read_heads(source: Source, files: Sequence[LogFile]) -> Iterator[str]:
             yield text if len(head) < HEAD_BYTES else text.rpartition("\n")[0] or text
 
 
-def read_lines(source: Source, files: Sequence[LogFile]) -> DataFrame:
+def read_lines(source: LogSource, files: Sequence[LogFile]) -> DataFrame:
     """As `value`. Spark's text reader knows only UTF-8, so this is its CSV reader with nothing to split at."""
     encoding = encoding_of(source)
     reader = source.spark.read.format("csv").schema("value string")

@@ -11,7 +11,7 @@ from cape_spark.log.formats.columns import MALFORMED, bare, column_at, quote_nam
 from cape_spark.log.formats.errors import ReadError
 from cape_spark.log.formats.folders import LogFile
 from cape_spark.log.formats.merging import merge_parts
-from cape_spark.log.formats.source import Source
+from cape_spark.log.formats.source import LogSource
 from cape_spark.log.formats.text import encoding_of, read_heads, read_lines
 from cape_spark.spark.hadoop import jvm, parquet_schemas
 
@@ -19,14 +19,14 @@ _NANOSECONDS = re.compile(r"^  \w+ int64 (.*) \(TIMESTAMP\(NANOS,(true|false)\)\
 _SUSPECTS = 1000  # lines where objects may have run together, as when files are joined
 
 
-def read_table(source: Source) -> DataFrame:
+def read_table(source: LogSource) -> DataFrame:
     pin, reader = source.pin, source.spark.read.options(**source.settings.options)
     if pin.version is not None:
         reader = reader.option("versionAsOf", pin.version)
     return reader.table(pin.source) if pin.format == "table" else reader.format("delta").load(pin.source)
 
 
-def read_parquet(source: Source) -> DataFrame:
+def read_parquet(source: LogSource) -> DataFrame:
     """Spark would read every file as if it had the first one's schema, so files are grouped by their own."""
     groups: dict[str, list[LogFile]] = {}
     schemas = parquet_schemas(source.spark, [file.uri for file in source.pin.files])
@@ -52,7 +52,7 @@ def _read_nanoseconds(frame: DataFrame, name: str, zone: str, as_number: bool) -
     return frame.withColumn(name, F.unix_micros(moment) * 1000 + column_at(name) % 1000 if as_number else moment)
 
 
-def read_json(source: Source) -> DataFrame:
+def read_json(source: LogSource) -> DataFrame:
     """Spark merges the files' schemas itself, and puts lines that are not JSON in `MALFORMED`."""
     spark, files, encoding = source.spark, source.pin.files, encoding_of(source)
     lines = [line.rstrip() for line in next(read_heads(source, files[:1])).split("\n") if line.strip()]
