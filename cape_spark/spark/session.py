@@ -65,12 +65,16 @@ def start_spark(settings: Settings, *, small: bool = False, list_classes: bool =
     for key, value in (defaults | given).items():
         conf.setIfMissing(key, value)
     if local:
+        # `local[*]`, which spark-submit fills in where no master is named, would retry no task.
+        if "spark.master" not in given and conf.get("spark.master") == "local[*]":
+            conf.set("spark.master", "local[*,3]")
         if conf.contains(TASK_GPUS):
             raise InputError(
                 f"{TASK_GPUS} would make local mode wait for ever. Remove it: a local run finds its GPUs itself."
             )
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        if not conf.get("spark.submit.pyFiles"):  # the daemon starts before those files reach a worker
+        # The daemon starts before --py-files reach a worker. Spark lists the jars of --packages among those too.
+        if all(file.endswith(".jar") for file in conf.get("spark.submit.pyFiles", "").split(",") if file):
             conf.setIfMissing("spark.python.daemon.module", "cape_spark.spark.daemon")
     return SparkSession.builder.config(conf=conf).getOrCreate()
 

@@ -30,10 +30,6 @@ class StorePath:
     store: Store = field(compare=False, repr=False)
     path: str = field(compare=False, repr=False)
 
-    def __post_init__(self) -> None:
-        if isinstance(given := self.store, fs.FileSystem):
-            object.__setattr__(self, "store", type("Given", (Store,), {"filesystem": given})())
-
     def __truediv__(self, name: str) -> "StorePath":
         return StorePath(f"{self.uri}/{name}", self.store, f"{self.path}/{name}")
 

@@ -15,7 +15,7 @@ with DAG(
     schedule="0 2 * * *",
     start_date=datetime(2027, 1, 1, tzinfo=UTC),
     catchup=False,
-    max_active_runs=1,  # nothing else keeps two nights from overlapping
+    max_active_runs=1,
     default_args={"retries": 2, "retry_delay": timedelta(minutes=10)},  # a retry has the same run id, and so resumes
     template_searchpath=str(Path(__file__).parents[1] / "kubernetes"),
 ) as dag:

@@ -6,11 +6,17 @@ from cape_spark import publish, refresh
 from cape_spark.runs.output import Output
 from cape_spark.spark.session import path_for
 from cape_spark.spark.versions import COMPANIONS, SPARK
-from tests.jobs import lists_of, overrides_for, run_command, settings_for, write_shop
+from tests.jobs import (
+    lists_of,
+    overrides_for,
+    run_command,
+    settings_for,
+    write_shop,
+)
 from tests.storage.emulators import SECRET, STORES, given_to
 
 
-def test_log_checkpoint_and_output_all_on_s3(spark, tmp_path, emulator):
+def test_log_checkpoint_and_output_all_on_s3(tmp_path, emulator, expected):
     shop, hadoop, bucket = write_shop(tmp_path), emulator("s3").hadoop, emulator("s3").open("")
     with (bucket / "log.parquet").writing() as stream:
         stream.write((tmp_path / "log.parquet").read_bytes())
@@ -29,7 +35,7 @@ def test_log_checkpoint_and_output_all_on_s3(spark, tmp_path, emulator):
     assert status == 0, output
 
     run = Output(bucket / "out").published_run("recommendations")
-    assert lists_of(run) == lists_of(refresh(spark, settings_for(tmp_path, **shop)))
+    assert lists_of(run) == expected
     assert (bucket / "out/delta/recommendations/_delta_log").is_folder()
     assert not run.work.exists()
     assert SECRET not in output + (run.folder / "run.json").read().to_pybytes().decode()
@@ -37,29 +43,28 @@ def test_log_checkpoint_and_output_all_on_s3(spark, tmp_path, emulator):
 
 
 @pytest.mark.parametrize("name", [name for name in STORES if name != "local"])
-def test_refresh_publishes_rolls_back_and_prunes(spark, tmp_path, emulator, name):
+def test_refresh_publishes_rolls_back_and_prunes(spark, tmp_path, emulator, expected, name):
     store, shop = emulator(name), write_shop(tmp_path)
-    expected = lists_of(refresh(spark, settings_for(tmp_path, **shop))) if name == "s3" else None
     with given_to(spark, store.hadoop):
         root = path_for(spark, f"{store.uri}/nights")
         output, remote = Output(root / "out"), shop | upload_model(tmp_path, root) | {"output__path": root / "out"}
 
-        def night(run_id, keep=2):
-            return refresh(spark, settings_for(tmp_path, **remote, output__run_id=run_id, output__keep_runs=keep))
+        for run_id in ("first", "second", "third"):
+            run = refresh(spark, settings_for(tmp_path, **remote, output__run_id=run_id, output__keep_runs=2))
+            assert set(output.published_ids().values()) == {run_id}
+        assert [run.record.run_id for run in output.runs()] == ["second", "third"]
+        assert not (root / "out/runs/first").exists()
 
-        first = night("first")
-        lists = lists_of(first)
-        assert len(lists) == 60
-        assert expected in (None, lists)
-        assert lists_of(night("second")) == lists
+        publish(spark, settings_for(tmp_path, **remote), "second")
         assert set(output.published_ids().values()) == {"second"}
-        publish(spark, settings_for(tmp_path, **remote), "first")
-        assert lists_of(output.published_run("recommendations")) == lists
-        assert set(output.published_ids().values()) == {"first"}
-        night("third", keep=1)
-        assert [run.record.run_id for run in output.runs()] == ["third"]
-        assert not first.folder.exists()
-        assert lists_of(output.published_run("recommendations")) == lists
+        assert lists_of(output.published_run("recommendations")) == lists_of(run) == expected
+
+
+@pytest.fixture(scope="module")
+def expected(spark, tmp_path_factory):
+    """The shop's lists, made on a disk."""
+    folder = tmp_path_factory.mktemp("disk")
+    return lists_of(refresh(spark, settings_for(folder, **write_shop(folder))))
 
 
 def upload_model(folder, root):
