@@ -21,7 +21,7 @@ CLOSING = """
 
 Passed to Spark, as in `"spark.driver.memory" = "8g"`. What `spark-submit` sets wins. Through the Python API the session
 exists already, so set these where you make it. Spark logs only errors, and nothing in local mode, unless you set
-`spark.log.level`.
+`spark.log.level`. A job runs with [a few SQL settings of its own](data.md#sparks-settings).
 """
 
 
