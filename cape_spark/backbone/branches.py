@@ -1,13 +1,15 @@
 """The trie on the model's device, and how the model's outputs become log-probabilities of its branches."""
 
+import warnings
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cape_spark.backbone.lanes import to_device
 from cape_spark.backbone.load import Backbone
-from cape_spark.backbone.models.layers import Logits
+from cape_spark.backbone.models.layers import Nodes
+from cape_spark.backbone.models.weights import Logits
 from cape_spark.backbone.prompts import Template
 from cape_spark.catalog.trie import ENDED, Trie
 from cape_spark.errors import InputError
@@ -17,13 +19,14 @@ LOGITS_AT_ONCE = {"cpu": 2**21, "cuda": 2**28}
 
 class Branches:
     def __init__(self, backbone: Backbone, trie: Trie, template: Template) -> None:
-        self.device, self.softmax = backbone.device, backbone.settings.softmax
+        self.device, self.layers, self.softmax = backbone.device, backbone.layers, backbone.settings.softmax
         self.depth, self.most_children = trie.depth, trie.most_children.tolist()
         self.code, self.parent, self.first_item, self.forks, self.first_child, self.leaf = map(
-            self.tensor, (trie.code, trie.parent, trie.first_item, trie.forks, trie.first_child, trie.leaf)
+            self._tensor, (trie.code, trie.parent, trie.first_item, trie.forks, trie.first_child, trie.leaf)
         )
-        self.suffix = self.tensor(np.array(template.suffix, np.int64))
-        self.codebooks = [self.tensor(trie.codebooks.row(level)).long() for level in range(trie.depth)]
+        self.nodes = Nodes(self.first_child, self.code, self.first_item)
+        self.suffix = self._tensor(np.array(template.suffix, np.int64))
+        self.codebooks = [self._tensor(trie.codebooks.row(level)).long() for level in range(trie.depth)]
 
         head = backbone.model.head
         used = (trie.codebook_values, template.opening, template.separator, template.closing, template.suffix)
@@ -40,14 +43,13 @@ class Branches:
         else:
             self._codebook_logits = [Logits(head[codebook]) for codebook in self.codebooks]
 
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return to_device(array, self.device)
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        """The array on the device. A CPU shares it, read-only or not: nothing here writes to it."""
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return torch.from_numpy(array).to(self.device)
 
     def children(self, level: int, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Each node's children along a new last axis, and which of those places are real."""
-        first, end = self.first_child[nodes][..., None], self.first_child[nodes + 1][..., None]
-        children = first + torch.arange(self.most_children[level], dtype=torch.int32, device=self.device)
-        return torch.minimum(children, end - 1), children < end
+        return self.nodes.children(nodes, self.most_children[level])
 
     def lineage(self, leaves: Tensor) -> list[Tensor]:
         """The nodes on the way to these leaves, from the root's level to their own."""
@@ -80,5 +82,4 @@ class Branches:
     def over_vocabulary(self, outputs: Tensor, tokens: Tensor) -> Tensor:
         """[rows, tokens]: these tokens' log-probabilities among all."""
         pieces = outputs.split(max(1, LOGITS_AT_ONCE[self.device.type] // self.vocabulary_size))
-        log_probs = (self._vocabulary_logits(piece).log_softmax(dim=1) for piece in pieces)
-        return torch.cat([rows.gather(1, tokens.expand(len(rows), -1)) for rows in log_probs])
+        return torch.cat([self.layers.log_probs(self._vocabulary_logits(piece), tokens) for piece in pieces])

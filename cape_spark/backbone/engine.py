@@ -11,7 +11,7 @@ import torch
 from cape_spark.arrays import PAD
 from cape_spark.backbone.batches import Batch, run_batches
 from cape_spark.backbone.branches import Branches
-from cape_spark.backbone.lanes import GPU_LANES, Lanes, to_host
+from cape_spark.backbone.lanes import to_device, to_host
 from cape_spark.backbone.leaves import unseen_items
 from cape_spark.backbone.load import Backbone
 from cape_spark.backbone.prompts import Template
@@ -32,9 +32,6 @@ class Engine:
         self.template = Template.fit(backbone.settings, backbone.tokenizer, trie)
         with torch.inference_mode():
             self.branches = Branches(backbone, trie, self.template)
-        # A plugin is never asked to run two batches at once.
-        is_shared = backbone.device.type == "cuda" and not backbone.settings.plugin
-        self.lanes = Lanes(backbone.device, GPU_LANES if is_shared else 1)
 
     def search(
         self, requests: Requests, added: int = 0, width: int | None = None, groups: int = 1, penalty: float = 0.0
@@ -46,7 +43,7 @@ class Engine:
         """
         histories, width = self.template.usable(requests.history), width or self.recommend.beam_width
         waiting = histories[:, -1] != PAD
-        with self.lanes.taken():
+        with self.backbone.lanes.taken():
             while waiting.any():
                 slots = self._slots(width, added)
                 run = partial(self._search, requests, slots, width, groups, penalty)
@@ -66,7 +63,7 @@ class Engine:
 
         histories = self.template.usable(requests.history)
         usable = np.flatnonzero(histories[:, -1] != PAD)
-        with self.lanes.taken():
+        with self.backbone.lanes.taken():
             for rows, scores in run_batches(histories, usable, self._batch_size(0, slots), score):
                 log_probs[rows] = scores
         return log_probs
@@ -74,7 +71,7 @@ class Engine:
     @torch.inference_mode()
     def score(self, scorer: Scorer, owners: np.ndarray, items: np.ndarray) -> np.ndarray:
         """ℓ of each row of items after the prompt that `owners` gives it."""
-        return to_host(scorer.score(self.branches.tensor(owners), self.branches.tensor(items)))
+        return to_host(scorer.score(*(to_device(array, self.backbone.device) for array in (owners, items))))
 
     @torch.inference_mode()
     def _search(self, requests: Requests, slots: int, width: int, groups: int, penalty: float, batch: Batch) -> "Beams":
@@ -82,6 +79,7 @@ class Engine:
         scorer = self._scorer(batch, slots)
         levels = search(scorer, width, groups, penalty)
         seen = requests.seen.take(batch.rows)
+        scorer.check_finite()
         items, counts = unseen_items(self.trie, to_host(levels[-1]), batch.owners, seen)
         available = len(self.trie.leaf_items) - seen.where(self.trie.recommendable[seen.values]).lengths
         full = np.flatnonzero(counts >= np.minimum(self.recommend.top_k, available))
@@ -102,9 +100,8 @@ class Engine:
         device, template = self.backbone.device, self.template
         budget = CPU_BATCH_BYTES
         if device.type == "cuda":
-            budget = (
-                min(GPU_BATCH_BYTES, torch.cuda.get_device_properties(device).total_memory // 4) // self.lanes.count
-            )
+            memory = torch.cuda.get_device_properties(device).total_memory
+            budget = min(GPU_BATCH_BYTES, memory // 4) // self.backbone.lanes.count
         history = self.recommend.history * (self.trie.depth + len(template.separator))
         tokens = len(template.opening) + history + len(template.closing) + slots
         token_bytes = self.backbone.model.bytes_per_token + 4 * int(self.trie.codebooks.lengths.max())

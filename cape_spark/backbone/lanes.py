@@ -4,7 +4,6 @@ import ctypes
 import os
 import platform
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -84,16 +83,20 @@ def _keeping_freed_memory() -> Iterator[None]:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """A CPU shares the array, read-only or not: nothing here writes to it. A GPU's copy is queued, not waited for."""
-    if device.type == "cuda":
-        return torch.from_numpy(np.require(array, requirements="W")).pin_memory().to(device, non_blocking=True)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return torch.from_numpy(array)
+    """A batch's array. A GPU's copy is queued from pinned memory, and not waited for."""
+    tensor = torch.from_numpy(np.require(array, requirements="W"))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def to_host(tensor: Tensor) -> np.ndarray:
     if tensor.is_cpu:
         return tensor.numpy()
     pinned = tensor.to("cpu", non_blocking=True)
-    torch.cuda.current_stream(tensor.device).synchronize()
+    wait_for(tensor.device)
     return pinned.numpy()
+
+
+def wait_for(device: torch.device) -> None:
+    """Until this thread's lane has done all that was queued on it."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()

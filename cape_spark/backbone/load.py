@@ -1,7 +1,8 @@
 """From a folder to a backbone that is ready to search."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -9,8 +10,10 @@ import torch
 from tokenizers import Tokenizer
 
 from cape_spark.backbone.checkpoint import check_checkpoint, load_tokenizer, read_config
+from cape_spark.backbone.lanes import GPU_LANES, Lanes
 from cape_spark.backbone.model import Model
 from cape_spark.backbone.models.decoder_only import DecoderOnly
+from cape_spark.backbone.models.layers import Layers
 from cape_spark.backbone.models.t5 import T5
 from cape_spark.errors import InputError
 from cape_spark.settings.model import BackboneSettings
@@ -22,8 +25,17 @@ class Backbone:
     tokenizer: Tokenizer
     model: Model
     device: torch.device
+    lanes: Lanes
+    layers: Layers = field(default_factory=Layers)
     kernel_fault: str | None = None
     """Why it runs on plain torch, if the GPU's kernels were tried and failed."""
+
+    def on(self, layers: Layers) -> "Backbone":
+        """A built-in model on other layers, with the same one copy of the weights."""
+        assert isinstance(self.model, T5 | DecoderOnly)
+        model = copy(self.model)
+        model.layers = layers
+        return replace(self, model=model, layers=layers)
 
 
 def load_backbone(settings: BackboneSettings, folder: Path, device: str) -> Backbone:
@@ -37,7 +49,9 @@ def load_backbone(settings: BackboneSettings, folder: Path, device: str) -> Back
     dtype = automatic if settings.dtype == "auto" else getattr(torch, settings.dtype)
     with torch.inference_mode():
         model = _model_class(settings, folder)(folder, place, dtype)
-    return Backbone(settings, load_tokenizer(folder), model, place)
+    # A plugin is never asked to run two batches at once.
+    lanes = Lanes(place, GPU_LANES if place.type == "cuda" and not settings.plugin else 1)
+    return Backbone(settings, load_tokenizer(folder), model, place, lanes)
 
 
 def _model_class(settings: BackboneSettings, folder: Path) -> Callable[[Path, torch.device, torch.dtype], Model]:

@@ -75,15 +75,19 @@ class Scorer:
         for place in range(1, len(branches.suffix) if len(keys) else 0):
             outputs, paths = self._extend(owners, branches.suffix[place - 1].expand(len(owners)), paths)
             totals += branches.over_vocabulary(outputs, branches.suffix[place : place + 1])[:, 0]
-        if self._overflowed | ~totals.isfinite().all():
-            if branches.dtype == torch.float16:
+        self._overflowed |= ~totals.isfinite().all()
+        self.check_finite()
+        return totals[repeats]
+
+    def check_finite(self) -> None:
+        if self._overflowed:
+            if self.branches.dtype == torch.float16:
                 # No InputError: what overflows follows the batch and the device, so the run is kept.
                 raise FloatingPointError(
                     "The backbone's scores are not finite in float16. Its activations probably overflow: "
                     'set backbone.dtype to "bfloat16" or "float32".'
                 )
             raise InputError("The backbone's scores are not finite: the weights at backbone.path are broken.")
-        return totals[repeats]
 
     def _run(self, level: int, keys: Tensor) -> Visits:
         branches, (owners, nodes) = self.branches, _split(keys)

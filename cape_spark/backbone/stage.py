@@ -58,11 +58,11 @@ class ModelStage:
         assert self.backbone and self.weights and trie  # noqa: PT018
         if (device := task_device(self.backbone.device)) not in engines:
             # Imported here, so that the driver and the table stages never pay for torch.
-            from cape_spark.backbone.engine import Engine
+            from cape_spark.backbone.kernel_check import start_engine
             from cape_spark.backbone.load import load_backbone
 
             backbone = load_backbone(self.backbone, self.weights.folder(), device)
-            engines[device] = Engine(backbone, trie, self.recommend)
+            engines[device] = start_engine(backbone, trie, self.recommend)
         return engines[device]
 
     def search(self, requests: Requests, added: int, *how: Any) -> Iterable["Beams"]:
@@ -90,7 +90,7 @@ class ModelStage:
 
         try:
             # One thread more than there are lanes ranks and writes while the others search.
-            with ThreadPoolExecutor(self.engine().lanes.count + 1) as threads:
+            with ThreadPoolExecutor(self.engine().backbone.lanes.count + 1) as threads:
                 return list(threads.map(work, inputs))
         finally:
             _engines.cache_clear()

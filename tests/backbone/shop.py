@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cape_spark.arrays import PAD
-from cape_spark.backbone.engine import Engine
+from cape_spark.backbone.kernel_check import start_engine
 from cape_spark.backbone.load import load_backbone
 from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.pool import Origin
@@ -30,7 +30,7 @@ class Shop:
 
     def engine(self, device="cpu", *, width=6, top_k=1, **settings):
         backbone = load_backbone(self.settings.model_copy(update=settings), self.folder, device)
-        return Engine(backbone, self.trie, RecommendSettings(beam_width=width, top_k=top_k))
+        return start_engine(backbone, self.trie, RecommendSettings(beam_width=width, top_k=top_k))
 
     def add_all(self, inputs, requests, beam, count):
         """A source that adds every item that it may."""

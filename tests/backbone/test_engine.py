@@ -206,7 +206,7 @@ def test_equal_scores_go_to_the_lower_index_and_rank_without_dividing_by_zero(sh
 
 
 def test_activations_that_overflow_fp16_get_a_clear_error_and_the_advice_works(shop):
-    change_weights(shop, lambda name, weight: weight * 1000 if "Dense" in name or "mlp" in name else weight)
+    change_weights(shop, lambda name, weight: weight * 40_000 if ".wi." in name or "up_proj" in name else weight)
 
     with pytest.raises(FloatingPointError, match=r'overflow: set backbone\.dtype to "bfloat16"'):
         pools(shop.engine(dtype="float16", top_k=5), REQUESTS)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cape_spark.arrays import PAD
-from cape_spark.backbone.models.attention import KernelAttention, MaskedAttention, Sight
+from cape_spark.backbone.models.attention import KernelAttention, MaskedAttention, Memory, Sight
 
 OWNERS, PLACES, REACH = 4, 30, 20
 
@@ -41,6 +41,6 @@ def test_attention(kind, longest_path, most_shared, key_heads, size, biased, sca
     memory = torch.randn(OWNERS, PLACES, 2, key_heads, size)
     queries = torch.randn(len(sight.owners), 8 * size)[:, : 6 * size]
 
-    mixed = kind(sight, memory, 6, scale)(queries, memory)
+    mixed = kind(sight, Memory(memory[None]), 6, scale)(queries, 0)
 
     torch.testing.assert_close(mixed, attend_plainly(queries, memory, sight, 6, scale), atol=1e-4, rtol=0)

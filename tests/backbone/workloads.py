@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cape_spark.backbone.checkpoint import load_tokenizer, token_ids
-from cape_spark.backbone.engine import Engine
+from cape_spark.backbone.kernel_check import start_engine
 from cape_spark.backbone.load import load_backbone
 from cape_spark.catalog.trie import Trie, build_trie
 from cape_spark.log.histories import Requests
@@ -33,9 +33,17 @@ class Workload:
     tables: Tables
     trie: Trie
 
+    @property
+    def folder(self):
+        return Path(self.backbone.path)
+
+    def distinct_rows(self):
+        """One request for each distinct history, shuffled."""
+        return np.random.default_rng(0).permutation(np.unique(self.requests.history, axis=0, return_index=True)[1])
+
     def engine(self, device="cpu", **changes):
         settings = self.backbone.model_copy(update=changes)
-        return Engine(load_backbone(settings, Path(settings.path), device), self.trie, self.recommend)
+        return start_engine(load_backbone(settings, self.folder, device), self.trie, self.recommend)
 
     def cape(self, engine, requests):
         """The pool and the lists."""

@@ -59,7 +59,9 @@ def deepen(engine):
     """Gives a model of `QWEN_1_5B` its full depth."""
     model = engine.backbone.model
     if hasattr(model, "blocks"):
-        model.blocks *= QWEN_LAYERS
+        config, inner = QWEN_1_5B, QWEN_1_5B["intermediate_size"]
+        model.blocks, model._openings = model.blocks * QWEN_LAYERS, {}
+        model.bytes_per_token = 2 * (2 * QWEN_LAYERS * config["num_key_value_heads"] * config["head_dim"] + inner)
     return engine
 
 

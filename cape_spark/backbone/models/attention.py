@@ -11,7 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cape_spark.arrays import PAD, Ragged
 from cape_spark.backbone.kernels.cpu_attention import SIZE_MULTIPLE, attend
-from cape_spark.backbone.models.layers import is_cpu_fp32, new_rows
+from cape_spark.backbone.lanes import to_device
+from cape_spark.backbone.models.weights import is_cpu_fp32, new_rows
 
 BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """All but cuDNN's, which plans anew for each shape, and no two passes have the same."""
@@ -28,31 +29,57 @@ class Sight(NamedTuple):
     """fp32 [heads, 2 * reach + 1]: what is added to a score, by the key's position less the row's, from -reach."""
 
 
-Attention = Callable[[Tensor, Tensor], Tensor]
-"""From queries, [rows, heads * size], and a layer's memory, to the mixed values, shaped like the queries."""
+class Memory:
+    """A batch's keys and values, as [layers, owners, places, key or value, heads, size].
+
+    With an `opening`, every owner's first places lie there and not here.
+    """
+
+    def __init__(self, layers: Tensor, opening: "Memory | None" = None) -> None:
+        self.layers, self.opening = layers, opening
+        self.start: int = opening.places if opening else 0
+        self.key_heads, self.size = layers.shape[-2:]
+        self.width = 2 * self.key_heads * self.size
+
+    @property
+    def places(self) -> int:
+        return self.layers.shape[2]
+
+    def addresses(self, owners: Tensor, places: Tensor) -> Tensor:
+        """Where to `write` these places. The memory grows to hold them."""
+        missing = int(places.max()) + 1 - self.start - self.places
+        if missing > 0:
+            self.layers = functional.pad(self.layers, (0, 0, 0, 0, 0, 0, 0, missing + self.places // 2))
+        return owners * self.places + places - self.start
+
+    def write(self, layer: int, addresses: Tensor, keys_and_values: Tensor) -> None:
+        rows = self.layers[layer].view(-1, self.width)
+        if is_cpu_fp32(rows):
+            # numpy copies whole rows, where torch goes value by value.
+            rows.numpy()[addresses.numpy()] = keys_and_values.numpy()
+        else:
+            rows.index_copy_(0, addresses, keys_and_values)
 
 
-def plan_attention(sight: Sight, memory: Tensor, heads: int, scale: float) -> Attention:
-    """One pass's attention, for every layer."""
-    kind = KernelAttention if _suits_kernel(memory) else MaskedAttention
-    return kind(sight, memory, heads, scale)
+Attention = Callable[[Tensor, int], Tensor]
+"""From queries, [rows, heads * size], and a layer's number, to the mixed values, shaped like the queries."""
 
 
-def _suits_kernel(memory: Tensor) -> bool:
-    return is_cpu_fp32(memory) and memory.shape[-1] % SIZE_MULTIPLE == 0
+def suits_kernel(layers: Tensor) -> bool:
+    return is_cpu_fp32(layers) and layers.shape[-1] % SIZE_MULTIPLE == 0
 
 
 class KernelAttention:
-    def __init__(self, sight: Sight, memory: Tensor, heads: int, scale: float) -> None:
+    def __init__(self, sight: Sight, memory: Memory, heads: int, scale: float) -> None:
         parts = (*sight[:-1], torch.empty(heads, 0) if sight.bias is None else sight.bias)
         self.sight = [part.contiguous().numpy() for part in parts]
-        self.shape, self.scale = (len(sight.owners), heads, memory.shape[-1]), scale
+        self.memory, self.shape, self.scale = memory, (len(sight.owners), heads, memory.size), scale
 
-    def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
+    def __call__(self, queries: Tensor, layer: int) -> Tensor:
         mixed = new_rows(*queries.shape)
         attend(
             queries.numpy().reshape(self.shape),
-            memory.numpy(),
+            self.memory.layers[layer].numpy(),
             *self.sight,
             self.scale,
             mixed.numpy().reshape(self.shape),
@@ -61,21 +88,21 @@ class KernelAttention:
 
 
 class MaskedAttention:
-    """torch's fused attention over each owner's whole memory, which is the faster way on a GPU."""
+    """torch's fused attention over each owner's whole memory. It runs on any device and in any precision."""
 
-    def __init__(self, sight: Sight, memory: Tensor, heads: int, scale: float) -> None:
-        self.sight, self.heads, self.scale = sight, heads, scale
-        self.owner_count, _, _, self.key_heads, self.size = memory.shape
-        self.dtype = memory.dtype
+    def __init__(self, sight: Sight, memory: Memory, heads: int, scale: float) -> None:
+        self.sight, self.memory, self.heads, self.scale = sight, memory, heads, scale
+        _, self.owner_count, _, _, self.key_heads, self.size = memory.layers.shape
+        self.dtype = memory.layers.dtype
         self.ranks = ranks_within(sight.owners)
         furthest = torch.cat([sight.counts, sight.paths.flatten() + 1]).max()
         self.rank_count, self.places = torch.stack([self.ranks.max() + 1, furthest]).tolist()
 
-    def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
+    def __call__(self, queries: Tensor, layer: int) -> Tensor:
         # Heads that share a key head stand in line as further rows, so that no key is repeated.
         grid = queries.new_zeros(self.owner_count, self.key_heads, self.rank_count, queries.shape[1] // self.key_heads)
         grid[self.sight.owners, :, self.ranks] = queries.unflatten(1, (self.key_heads, -1))
-        keys, values = memory[:, : self.places].permute(2, 0, 3, 1, 4)
+        keys, values = self.memory.layers[layer, :, : self.places].permute(2, 0, 3, 1, 4)
         lined_up = grid.view(self.owner_count, self.key_heads, -1, self.size)
         with sdpa_kernel(BACKENDS):
             mixed = functional.scaled_dot_product_attention(lined_up, keys, values, self._mask, scale=self.scale)
@@ -102,32 +129,6 @@ class MaskedAttention:
         return grid.flatten(2, 3)[..., : self.places]
 
 
-class Memory:
-    """A batch's keys and values. Each layer is [owners, places, key or value, heads, size]."""
-
-    def __init__(self, shape: tuple[int, int, int, int, int], device: torch.device, dtype: torch.dtype) -> None:
-        layers, owners, places, heads, size = shape
-        self.layers = torch.empty(layers, owners, places, 2, heads, size, device=device, dtype=dtype)
-        if not _suits_kernel(self.layers):
-            # A mask does not hide the NaNs that unwritten memory may hold.
-            self.layers.zero_()
-
-    def addresses(self, owners: Tensor, places: Tensor) -> Tensor:
-        """Where to `write` these places. The memory grows to hold them."""
-        missing = int(places.max()) + 1 - self.layers.shape[2]
-        if missing > 0:
-            self.layers = functional.pad(self.layers, (0, 0, 0, 0, 0, 0, 0, missing + self.layers.shape[2] // 2))
-        return owners * self.layers.shape[2] + places
-
-    def write(self, layer: int, addresses: Tensor, keys_and_values: Tensor) -> None:
-        rows = self.layers[layer].view(-1, keys_and_values.shape[1])
-        if is_cpu_fp32(rows):
-            # numpy copies whole rows, where torch goes value by value.
-            rows.numpy()[addresses.numpy()] = keys_and_values.numpy()
-        else:
-            rows.index_copy_(0, addresses, keys_and_values)
-
-
 def ranks_within(owners: Tensor) -> Tensor:
     """Each row's number among its owner's rows."""
     return torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
@@ -135,8 +136,10 @@ def ranks_within(owners: Tensor) -> Tensor:
 
 def prompt_rows(prompts: Ragged, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The owner, position and id of each token."""
-    owners = torch.as_tensor(prompts.owners, device=device)
-    return owners, ranks_within(owners), torch.as_tensor(prompts.values, device=device).long()
+    offsets, tokens = to_device(prompts.offsets, device), to_device(prompts.values, device).long()
+    rows = torch.arange(len(tokens), device=device)
+    owners = torch.searchsorted(offsets[1:], rows, right=True)
+    return owners, rows - offsets[owners], tokens
 
 
 def no_paths(owners: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Llama, Qwen2 and Qwen3: the decoder-only models of LC-Rec, MiniOneRec and OpenOneRec."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,25 +9,18 @@ from torch import Tensor
 
 from cape_spark.arrays import PAD, Ragged, offsets_of, positions_of
 from cape_spark.backbone.checkpoint import Config, activation_name, read_config, rope_parameters
+from cape_spark.backbone.lanes import to_device, wait_for
 from cape_spark.backbone.model import Step
-from cape_spark.backbone.models.attention import Memory, Sight, no_paths, plan_attention, prompt_rows
-from cape_spark.backbone.models.layers import Linear, feed_forward, normalise, project_tokens
+from cape_spark.backbone.models.attention import Memory, Sight, no_paths, prompt_rows
+from cape_spark.backbone.models.layers import Layers, Plan
 from cape_spark.backbone.models.tensors import Tensors
-
-
-@dataclass(frozen=True)
-class Block:
-    projections: Linear
-    head_gains: Tensor | None
-    """[query heads + key heads, size]: the gains of Qwen3's norm over each head."""
-    output: Linear
-    feed_forward: Callable[[Tensor], Tensor]
+from cape_spark.backbone.models.weights import Block, FeedForward, Heads, Linear
 
 
 class DecoderOnly:
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         config, weights = read_config(folder), Tensors(folder, device, dtype)
-        self.device, self.dtype = device, dtype
+        self.device, self.layers = device, Layers()
         self.heads = config["num_attention_heads"]
         self.key_heads = config.get("num_key_value_heads") or self.heads
         self.size = len(weights.stored("model.layers.0.self_attn.q_proj.weight")) // self.heads
@@ -43,8 +35,7 @@ class DecoderOnly:
         self.output_gain = weights["model.norm.weight"]
         kept = 2 * len(self.blocks) * self.key_heads * self.size
         self.bytes_per_token = (kept + config["intermediate_size"]) * dtype.itemsize
-        self._opening = np.empty(0, np.int32)
-        self._opening_memory = self.memory(1, 0)
+        self._openings: dict[bytes, Memory] = {}
 
     def _block(self, weights: Tensors, config: Config, layer: str) -> Block:
         attention, norm = f"{layer}.self_attn", f"{layer}.post_attention_layernorm"
@@ -57,35 +48,37 @@ class DecoderOnly:
         if config["model_type"] == "qwen3":
             query_gain, key_gain = (weights[f"{attention}.{part}_norm.weight"][paired] for part in "qk")
             head_gains = torch.cat([query_gain.expand(self.heads, -1), key_gain.expand(self.key_heads, -1)])
+        projections = Linear(weight[order.flatten()], None if bias is None else bias[order.flatten()], weights.dtype)
         return Block(
-            Linear(weight[order.flatten()], None if bias is None else bias[order.flatten()]),
-            head_gains,
-            weights.linear(f"{attention}.o_proj"),
-            feed_forward(
+            Heads(projections, weights.linear(f"{attention}.o_proj"), self.epsilon, head_gains),
+            FeedForward(
                 activation_name(config),
                 weights.linear(f"{layer}.mlp.gate_proj", norm=norm),
                 weights.linear(f"{layer}.mlp.up_proj", norm=norm),
-                *weights.product(f"{layer}.mlp.down_proj"),
+                weights.linear(f"{layer}.mlp.down_proj"),
+                self.epsilon,
             ),
         )
 
     def encode(self, prompts: Ragged, opening: int, slots: int) -> "DecoderOnlyContext":
-        if not np.array_equal(prompts.values[:opening], self._opening):
-            tokens, memory = prompts.values[:opening].copy(), self.memory(1, opening)
-            self._read(Ragged(np.array([0, opening]), tokens), 0, memory)
-            self._opening, self._opening_memory = tokens, memory
-
         # A prompt's last token is left for slot 0.
         lengths = prompts.lengths - 1
-        memory = self.memory(prompts.row_count, int(lengths.max()) + slots)
-        memory.layers[:, :, :opening] = self._opening_memory.layers
+        memory = self._memory(prompts.row_count, int(lengths.max()) + slots, self._opening(prompts.values[:opening]))
         rest = positions_of(prompts.offsets[:-1] + opening, lengths - opening)
         self._read(Ragged(offsets_of(lengths - opening), prompts.values[rest]), opening, memory)
-        last_tokens = torch.as_tensor(prompts.values[prompts.offsets[1:] - 1], device=self.device).long()
-        return DecoderOnlyContext(self, memory, torch.as_tensor(lengths, device=self.device), last_tokens)
+        last_tokens = to_device(prompts.values[prompts.offsets[1:] - 1], self.device).long()
+        return DecoderOnlyContext(self, memory, to_device(lengths, self.device), last_tokens)
 
-    def memory(self, owners: int, places: int) -> Memory:
-        return Memory((len(self.blocks), owners, places, self.key_heads, self.size), self.device, self.dtype)
+    def _opening(self, tokens: np.ndarray) -> Memory:
+        if (key := tokens.tobytes()) not in self._openings:
+            memory = self._memory(1, len(tokens))
+            self._read(Ragged(np.array([0, len(tokens)]), tokens), 0, memory)
+            wait_for(self.device)  # other lanes will read it
+            self._openings.setdefault(key, memory)
+        return self._openings[key]
+
+    def _memory(self, owners: int, places: int, opening: Memory | None = None) -> Memory:
+        return self.layers.memory((len(self.blocks), owners, places, 2, self.key_heads, self.size), self.head, opening)
 
     def _read(self, texts: Ragged, start: int, memory: Memory) -> None:
         if len(texts.values):
@@ -96,32 +89,19 @@ class DecoderOnly:
 
     def run(self, tokens: Tensor, sight: Sight, memory: Memory, places: Tensor, memory_only: bool = False) -> Tensor:
         """Pass rows through the blocks, keeping their keys and values at `places`."""
-        addresses = memory.addresses(sight.owners, places)
-        attention = plan_attention(sight, memory.layers[0], self.heads, scale=self.size**-0.5)
+        layers, addresses = self.layers, memory.addresses(sight.owners, places)
         angles = sight.positions[:, None, None] * self.frequencies
         rotations = torch.complex(angles.cos(), angles.sin()) * self.rotation_scale
-        query_width, turned_width = self.heads * self.size, (self.heads + self.key_heads) * self.size
+        plan = Plan(memory, layers.attention(sight, memory, self.heads, self.size**-0.5), addresses, rotations)
 
         hidden = self.embedding.index_select(0, tokens).float()
         for layer, block in enumerate(self.blocks):
-            if layer == 0:
-                projected = project_tokens(block.projections, self.embedding, tokens, self.epsilon)
+            if memory_only and layer == len(self.blocks) - 1:
+                layers.remember(hidden, block.heads, plan, layer)
             else:
-                projected = block.projections(normalise(hidden, self.epsilon))
-            self._rotate(projected[:, :turned_width].unflatten(1, (-1, self.size)), block.head_gains, rotations)
-            memory.write(layer, addresses, projected[:, query_width:])
-            if memory_only and block is self.blocks[-1]:
-                break
-            hidden += block.output(attention(projected[:, :query_width], memory.layers[layer]))
-            hidden += block.feed_forward(normalise(hidden, self.epsilon))
+                hidden = layers.attend(hidden, block.heads, plan, layer, None if layer else tokens)
+                hidden = layers.feed_forward(hidden, block.feed_forward)
         return hidden
-
-    def _rotate(self, heads: Tensor, gains: Tensor | None, rotations: Tensor) -> None:
-        turned = heads.float()
-        if gains is not None:
-            turned = normalise(turned.flatten(0, 1), self.epsilon).view(heads.shape).mul_(gains)
-        torch.view_as_complex(turned.unflatten(2, (-1, 2))).mul_(rotations)
-        heads.copy_(turned)
 
 
 @dataclass(frozen=True)
@@ -138,7 +118,7 @@ class DecoderOnlyContext:
         paths = step.paths + lengths[:, None] * on_path
         sight = Sight(step.owners, lengths, paths, lengths + on_path.sum(dim=1) - 1)
         hidden = self.model.run(step.tokens, sight, self.memory, paths[:, 0])
-        return normalise(hidden, self.model.epsilon).mul_(self.model.output_gain)
+        return self.model.layers.normalise(hidden, self.model.epsilon, self.model.output_gain)
 
 
 def _rotary_frequencies(folder: Path, config: Config, size: int) -> tuple[Tensor, float]:

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from cape_spark.backbone.checkpoint import weight_files
-from cape_spark.backbone.models.layers import Linear
+from cape_spark.backbone.models.weights import Linear
 from cape_spark.errors import InputError
 
 
@@ -43,15 +43,15 @@ class Tensors:
         raise InputError(f"The weights at backbone.path lack {names[0]}, which config.json calls for.")
 
     def product(self, *modules: str, norm: str | None = None) -> tuple[Tensor, Tensor | None]:
-        """The weight and bias of these modules side by side, with the gain of the norm before them folded in."""
+        """The fp32 weight and bias of these modules side by side, with the gain of the norm before them folded in."""
         weight = torch.cat([self[f"{module}.weight"] for module in modules])
         if norm:
             weight *= self[f"{norm}.weight"]
         bias = torch.cat([self[f"{module}.bias"] for module in modules]) if f"{modules[0]}.bias" in self else None
-        return weight.to(self.dtype), None if bias is None else bias.to(self.dtype)
+        return weight, bias
 
-    def linear(self, *modules: str, norm: str | None = None) -> Linear:
-        return Linear(*self.product(*modules, norm=norm))
+    def linear(self, *modules: str, norm: str | None = None, exact: bool = False) -> Linear:
+        return Linear(*self.product(*modules, norm=norm), self.dtype, exact)
 
 
 def _read(path: Path) -> dict[str, Tensor]:
