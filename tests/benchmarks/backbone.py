@@ -19,7 +19,7 @@ import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
 from cape_spark.backbone.checkpoint import load_tokenizer
-from cape_spark.backbone.models.layers import Linear, Logits
+from cape_spark.backbone.models.weights import Linear
 from tests.backbone.reference import Reference
 from tests.backbone.shop import pools
 from tests.backbone.workloads import shared_workload
@@ -66,26 +66,21 @@ def large_workload(folder, softmax):
     return replace(workload, backbone=workload.backbone.model_copy(update=changes))
 
 
-def distinct_rows(workload):
-    """One request for each distinct history, shuffled."""
-    return np.random.default_rng(0).permutation(np.unique(workload.requests.history, axis=0, return_index=True)[1])
-
-
 def products_of(run):
-    """Each matrix product that `run` makes, with the shape and type of its inputs."""
+    """Each matrix product that `run` makes through `Linear`, with the shape and type of its inputs."""
     products = []
 
-    def recording(kind):
-        call = kind.__call__
+    def recording(name, place):
+        call = getattr(Linear, name)
 
-        def record(product, inputs):
-            if getattr(product, "linear", None) is None:
-                products.append((product, inputs.shape, getattr(product, "dtype", inputs.dtype)))
-            return call(product, inputs)
+        def record(product, *inputs, **options):
+            if name == "__call__" or product.packed:
+                products.append((product, inputs[place].shape, product.dtype))
+            return call(product, *inputs, **options)
 
-        return patch.object(kind, "__call__", record)
+        return patch.object(Linear, name, record)
 
-    with recording(Linear), recording(Logits):
+    with recording("__call__", 0), recording("added_to", 1):
         run()
     return products
 
@@ -127,8 +122,9 @@ def measure(workload, rows, device, together, baseline_seconds):
     rates = {
         "CAPE": rate(len(requests), lambda: whole(requests)),
         "beam": rate(len(requests), lambda: pools(engine, requests)),
-        "floor": rate(len(warm_up), replay),
     }
+    with engine.backbone.lanes.taken():
+        rates["floor"] = rate(len(warm_up), replay)
     if workload.backbone.softmax == "vocabulary":
         rates["generate"] = measure_generate(workload, requests.history, device, rate, baseline_seconds)
     return rates
@@ -150,7 +146,7 @@ def measure_generate(workload, histories, device, rate, seconds):
 
 def report(name, workload, options):
     workers = options.cores if options.device == "cpu" else 1
-    rows = distinct_rows(workload)[: 2 * (options.users or (400 * workers if options.device == "cpu" else 10_000))]
+    rows = workload.distinct_rows()[: 2 * (options.users or (400 * workers if options.device == "cpu" else 10_000))]
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(workers, context) as processes:
         shared = (options.device, manager.Barrier(workers, timeout=600), options.baseline_seconds)
@@ -161,7 +157,8 @@ def report(name, workload, options):
     print(f"{name}: {len(rows) // 2:,} distinct histories, {workers} × {options.device}, users a second")
     print(f"  the whole of CAPE        {cape:10,.1f}")
     print(f"  our beam alone           {beam:10,.1f}  CAPE adds {beam / cape - 1:.0%} to its time")
-    print(f"  dense products alone     {floor:10,.1f}  CAPE runs at {cape / floor:.0%} of this floor")
+    if options.device == "cpu":  # a GPU's kernels make products of their own
+        print(f"  dense products alone     {floor:10,.1f}  CAPE runs at {cape / floor:.0%} of this floor")
     best = None
     if sizes := results[0].get("generate"):
         best, size = max((sum(result["generate"][size] for result in results), size) for size in sizes)

@@ -81,7 +81,7 @@ def simulated_gpu(hollow=False):
 
 
 def is_on_gpu(tensor):
-    return getattr(tensor.untyped_storage(), "place", None) == "gpu"
+    return torch._C._has_storage(tensor) and getattr(tensor.untyped_storage(), "place", None) == "gpu"
 
 
 def _put(tensor, place="gpu"):

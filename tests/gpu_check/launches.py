@@ -18,6 +18,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
+ARCHITECTURES = (80, 90)
 SHARED_MEMORY = 99 * 1024
 """The most that a program may have on the smallest GPUs since Ampere."""
 
@@ -26,6 +27,10 @@ class Build(NamedTuple):
     registers: int
     spilled_bytes: int
     shared_bytes: int
+
+    @property
+    def fits(self):
+        return not self.spilled_bytes and self.shared_bytes <= SHARED_MEMORY
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def tiger(folder, users):
     return _workload(folder, "t5", TIGER, codes, lengths)
 
 
-def qwen(folder, users, softmax):
+def qwen(folder, users, softmax="codebook"):
     """Qwen2.5-1.5B's shape on the sizes of MiniOneRec's Industrial set: 3,686 items with three codes."""
     random = np.random.default_rng(0)
     codes = random.integers([48, 256, 256], size=(3686, 3))
