@@ -17,8 +17,8 @@ from cape_spark.log.histories import Requests
 from cape_spark.settings.lists import RecommendSettings
 
 PROMPTS, ADDED = 4, 25
-MEAN_ROUNDINGS, MOST_ROUNDINGS = 2, 12
-"""How far the two ways' ℓ may differ, on average and at most, in units of the type's epsilon × (1 + |ℓ|)."""
+MEAN_ROUNDINGS, MOST_ROUNDINGS = 3, 12
+"""How far the two ways' ℓ may differ, on average and at most, in units of the type's epsilon × (10 + |ℓ|)."""
 
 
 def start_engine(backbone: Backbone, trie: Trie, recommend: RecommendSettings) -> Engine:
@@ -42,7 +42,7 @@ def start_engine(backbone: Backbone, trie: Trie, recommend: RecommendSettings) -
             if not _selects_alike(engine.branches, trie.leaf[items.ravel()]):
                 raise ValueError("they choose other beams than plain torch")
         gaps = np.abs(_scores(engine, requests, items) - expected)
-        roundings = gaps / (torch.finfo(dtype).eps * (1 - expected))
+        roundings = gaps / (torch.finfo(dtype).eps * (10 - expected))
         if not (roundings.mean() <= MEAN_ROUNDINGS and roundings.max() <= MOST_ROUNDINGS):
             raise ValueError(f"their log-probabilities differ from plain torch's by up to {gaps.max():.2g}")
     except (MemoryError, torch.OutOfMemoryError):

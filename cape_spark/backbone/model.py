@@ -33,7 +33,7 @@ class Context(Protocol):
 
 
 class Model(Protocol):
-    """It is made as `Model(folder, device, dtype)`, once in each process."""
+    """It is made as `Model(folder, device, dtype)`: once in each process on a CPU, and in each task on a GPU."""
 
     head: Tensor
     """[vocabulary, width]: a row's logits are `head @ output`."""

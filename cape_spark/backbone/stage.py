@@ -1,6 +1,7 @@
 """The model stage: what a task needs to turn requests into scored pools."""
 
 import gc
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,12 +18,14 @@ from cape_spark.log.ids import IdLookup
 from cape_spark.settings.lists import RecommendSettings
 from cape_spark.settings.model import BackboneSettings
 from cape_spark.spark.devices import gpu_slots, is_local, task_device
-from cape_spark.spark.tasks import run_tasks, task_slots
+from cape_spark.spark.tasks import progress, run_tasks, task_slots
 from cape_spark.storage.cache import Cache
 from cape_spark.storage.paths import StorePath
 
 if TYPE_CHECKING:
     from cape_spark.backbone.engine import Beams, Engine
+
+logger = logging.getLogger(__name__)
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -82,16 +85,25 @@ class ModelStage:
         tasks = min(slots * waves, len(inputs))
         cuts = (len(inputs) * task // tasks for task in range(tasks + 1))
         shares = [inputs[start:end] for start, end in pairwise(cuts)]
-        return list(chain.from_iterable(run_tasks(spark, title, partial(self.run_on_gpu, title, work), shares)))
+        results, faults = zip(*run_tasks(spark, title, partial(self.run_on_gpu, title, work), shares), strict=True)
+        for fault in sorted(set(filter(None, faults))):
+            logger.warning("%s: plain torch ran in place of the GPU kernels: %s", title, fault)
+        return list(chain.from_iterable(results))
 
-    def run_on_gpu(self, title: str, work: Callable[[Input], Result], inputs: Sequence[Input]) -> list[Result]:
-        """One task. It holds the model only while it runs, since Spark may give the GPU's next task to any worker."""
+    def run_on_gpu(
+        self, title: str, work: Callable[[Input], Result], inputs: Sequence[Input]
+    ) -> tuple[list[Result], str | None]:
+        """One task: its results, and any fault of its kernels.
+
+        It holds the model only while it runs, since Spark may give the GPU's next task to any worker.
+        """
         import torch
 
         try:
             # One thread more than there are lanes ranks and writes while the others search.
             with ThreadPoolExecutor(self.engine().backbone.lanes.count + 1) as threads:
-                return list(threads.map(work, inputs))
+                paired = zip(progress(title, inputs), threads.map(work, inputs), strict=True)
+                return [result for _, result in paired], self.engine().backbone.kernel_fault
         finally:
             _engines.cache_clear()
             gc.collect()
@@ -102,12 +114,6 @@ class ModelStage:
         fewest, most = _GPU_REQUESTS if gpus else _CPU_REQUESTS
         even = -(-requests // (_CHUNKS_PER_SLOT * (gpus or task_slots(spark))))
         return self.recommend.users_per_task or min(max(even, fewest), most)
-
-
-def unfinished(chunks: Sequence[StorePath], receipts: StorePath) -> list[int]:
-    """The numbers of the chunks that have no receipt: a file named by the number, which a task writes last."""
-    finished = {file.name for file in receipts.children()}
-    return [number for number in range(len(chunks)) if str(number) not in finished]
 
 
 @lru_cache(maxsize=1)

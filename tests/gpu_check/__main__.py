@@ -27,7 +27,9 @@ def estimate(folder):
     """Gives the headline, and whether every kernel built within its means."""
     host = host_seconds(workloads.tiger(folder / "host", 25_000), folder / "host")
     print(f"\nHost time a user, measured on one core: {host * 1e6:.1f} µs\n")
-    print("| | Batch | Tree rows a user | MB a user | Syncs a batch | Device µs a user | Host µs a user | Users a second |")
+    print(
+        "| | Batch | Tree rows | MB | Syncs a batch | Device µs | Host µs | Users a second |"
+    )
     print("| --- |" + " --: |" * 7)
     rates, variants = {}, {}
     for number, (name, (make, *_)) in enumerate(MODELS.items()):
@@ -42,7 +44,9 @@ def estimate(folder):
 
     builds = [(launch.name, target, launch.build(target)) for launch in variants.values() for target in ARCHITECTURES]
     misfits = [build for build in builds if not build[2].fits]
-    print(f"\n{len(builds)} kernels built for sm_80 and sm_90. With spills or too much shared memory: {misfits or 'none'}")
+    print(
+        f"\n{len(builds)} kernels built for sm_80 and sm_90. With spills or too much shared memory: {misfits or 'none'}"
+    )
     return f"No GPU here. Estimated for an H100, in users a second: {listed(rates)}", not misfits
 
 

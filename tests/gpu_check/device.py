@@ -61,12 +61,21 @@ class SimulatedGpu:
 def simulated_gpu(hollow=False):
     """Only this thread sees it."""
     gpu = SimulatedGpu(hollow)
-    stream = SimpleNamespace(synchronize=gpu.synchronize, wait_stream=lambda _: None)
+
+    class Stream:
+        synchronize = gpu.synchronize
+
+        def __init__(self, device=None):
+            pass
+
+        def wait_stream(self, other):
+            pass
+
     cuda = {
         "device_count": lambda: 1,
         "get_device_properties": lambda _: SimpleNamespace(total_memory=MEMORY),
-        "current_stream": lambda *_: stream,
-        "Stream": lambda _: stream,
+        "current_stream": Stream,
+        "Stream": Stream,
         "stream": nullcontext,
         "device": nullcontext,
     }

@@ -1,4 +1,4 @@
-"""Each Triton kernel against plain torch in fp32: on the GPU, or else in the interpreter, which checks its addresses."""
+"""Each Triton kernel against plain torch in fp32: on the GPU, or in the interpreter, which checks its addresses."""
 
 import pytest
 import torch
@@ -28,7 +28,7 @@ def noise(*shape):
 
 
 def both(step):
-    """`step(layers, put, linear)` each way. `put` places a tensor, in 16 bits if asked, and `linear` makes a product."""
+    """`step(layers, put, linear)` each way. `put` places a tensor, in 16 bits if asked; `linear` makes a product."""
     results = []
     for layers, device, dtype in ((FUSED, "cuda:0", torch.float16), (PLAIN, "cpu", torch.float32)):
 
