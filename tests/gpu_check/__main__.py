@@ -27,9 +27,7 @@ def estimate(folder):
     """Gives the headline, and whether every kernel built within its means."""
     host = host_seconds(workloads.tiger(folder / "host", 25_000), folder / "host")
     print(f"\nHost time a user, measured on one core: {host * 1e6:.1f} µs\n")
-    print(
-        "| | Batch | Tree rows | MB | Syncs a batch | Device µs | Host µs | Users a second |"
-    )
+    print("| | Batch | Tree rows | MB | Syncs a batch | Device µs | Host µs | Users a second |")
     print("| --- |" + " --: |" * 7)
     rates, variants = {}, {}
     for number, (name, (make, *_)) in enumerate(MODELS.items()):

@@ -23,7 +23,7 @@ def instant_device(engine):
         return scores[: items.numel()].view(items.shape)
 
     def scorer(_, prompts):
-        return SimpleNamespace(prompt_count=prompts.row_count, score=score)
+        return SimpleNamespace(prompt_count=prompts.row_count, score=score, check_finite=lambda: None)
 
     with (
         patch.object(engine.backbone.model, "encode", lambda prompts, *_: prompts),
