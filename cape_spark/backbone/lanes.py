@@ -20,6 +20,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 KEEPING = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: 2**31 - 1}
 USUAL = {M_MMAP_MAX: 65536, M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**26}
 """Where glibc's own thresholds settle in any process that frees large arrays."""
+KEPT_SECONDS = 1.0
 
 
 class Lanes:
@@ -40,7 +41,7 @@ class Lanes:
             return
         number, self._thread.has_lane = self._free.get(), True
         try:
-            with _on_stream(self.device, number) if self.device.type == "cuda" else _keeping_freed_memory():
+            with _on_stream(self.device, number) if self.device.type == "cuda" else KEPT_MEMORY:
                 yield
         finally:
             self._thread.has_lane = False
@@ -62,24 +63,39 @@ def _stream(device: torch.device, _number: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-@contextmanager
-def _keeping_freed_memory() -> Iterator[None]:
-    """glibc returns each large tensor to the kernel, and faulting the next one in costs more than computing it."""
-    is_tuned = "GLIBC_TUNABLES" in os.environ or any(
-        name.startswith(("MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ
-    )
-    if is_tuned or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    for option in KEEPING.items():
-        libc.mallopt(*option)
-    try:
-        yield
-    finally:
-        for option in USUAL.items():
+class KeptMemory:
+    """glibc returns each large tensor to the kernel, and faulting the next one in costs more than computing it.
+
+    So it keeps freed memory during a search, and a moment longer in case the worker's next task is one too.
+    """
+
+    def __init__(self) -> None:
+        self.release: threading.Timer | None = None
+
+    def __enter__(self) -> None:
+        if self.release:
+            self.release.cancel()
+            self.release.join()
+        _tune_malloc(KEEPING)
+
+    def __exit__(self, *_: object) -> None:
+        release = threading.Timer(KEPT_SECONDS, _tune_malloc, [USUAL])
+        release.daemon = True
+        release.start()
+        self.release = release
+
+
+KEPT_MEMORY = KeptMemory()
+
+
+def _tune_malloc(options: dict[int, int]) -> None:
+    is_tuned = any(name.startswith(("GLIBC_TUNABLES", "MALLOC_MMAP", "MALLOC_TRIM")) for name in os.environ)
+    if not is_tuned and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        for option in options.items():
             libc.mallopt(*option)
-        libc.malloc_trim(0)
+        if options is USUAL:
+            libc.malloc_trim(0)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

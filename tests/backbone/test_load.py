@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from cape_spark.backbone.checkpoint import check_checkpoint, load_tokenizer, token_ids
+from cape_spark.backbone.lanes import KEPT_MEMORY
 from cape_spark.errors import InputError
 from tests.backbone.shop import HISTORIES, Shop, pools
 from tests.brute_force import make_requests
@@ -147,6 +148,6 @@ def test_malloc_keeps_large_blocks_only_while_a_search_runs(shop):
         return bool(ctypes.c_size_t.from_address(array.ctypes.data - 8).value & 2)
 
     engine = shop.engine()
-    assert is_mapped()
     assert [is_mapped() for _ in engine.search(make_requests(HISTORIES, exclude_seen=False))] == [False]
+    KEPT_MEMORY.release.join()
     assert is_mapped()

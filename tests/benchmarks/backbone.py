@@ -19,6 +19,7 @@ import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
 from cape_spark.backbone.checkpoint import load_tokenizer
+from cape_spark.backbone.models.layers import Layers
 from cape_spark.backbone.models.weights import Linear
 from tests.backbone.reference import Reference
 from tests.backbone.shop import pools
@@ -70,17 +71,17 @@ def products_of(run):
     """Each matrix product that `run` makes through `Linear`, with the shape and type of its inputs."""
     products = []
 
-    def recording(name, place):
-        call = getattr(Linear, name)
+    call, feed_forward = Linear.__call__, Layers.feed_forward
 
-        def record(product, *inputs, **options):
-            if name == "__call__" or product.packed:
-                products.append((product, inputs[place].shape, product.dtype))
-            return call(product, *inputs, **options)
+    def densely(layers, hidden, weights):
+        with patch.object(weights.output, "by_input", None):
+            return feed_forward(layers, hidden, weights)
 
-        return patch.object(Linear, name, record)
+    def record(product, inputs):
+        products.append((product, inputs.shape, product.dtype))
+        return call(product, inputs)
 
-    with recording("__call__", 0), recording("added_to", 1):
+    with patch.object(Linear, "__call__", record), patch.object(Layers, "feed_forward", densely):
         run()
     return products
 

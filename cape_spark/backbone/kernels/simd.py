@@ -102,6 +102,16 @@ def maximum(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def positive_lanes(_: Any, vector: Any) -> Any:
+    """A bit for each of 64 lanes, set where it is above 0 or NaN."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(builder.fcmp_unordered(">", arguments[0], arguments[0].type(None)), ir.IntType(64))
+
+    return types.uint64(Vector(64)), build
+
+
+@intrinsic
 def exp(_: Any, vector: Any) -> Any:
     """e to each lane, to within a few roundings, for lanes from -80 to 80."""
 

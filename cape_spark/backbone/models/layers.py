@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cape_spark.arrays import PAD
+from cape_spark.backbone.kernels.cpu_relu import add_relu_product
 from cape_spark.backbone.models.attention import (
     Attention,
     KernelAttention,
@@ -109,8 +110,9 @@ class Layers:
         inputs = self.normalise(hidden, weights.epsilon)
         if weights.gated:
             inner = self.gate(weights.activation, weights.activated(inputs), weights.gated(inputs))
-        elif weights.activation == "relu":
-            inner = weights.activated(inputs, relu=True)
+        elif weights.activation == "relu" and weights.output.by_input is not None:
+            add_relu_product(weights.activated(inputs).float().numpy(), weights.output.by_input, hidden.numpy())
+            return hidden
         else:
             inner = ACTIVATIONS[weights.activation](weights.activated(inputs))
         return self.add(hidden, weights.output, inner)
@@ -119,7 +121,7 @@ class Layers:
         return ACTIVATIONS[activation](activated).mul_(gated)
 
     def add(self, hidden: Tensor, product: Linear, inputs: Tensor) -> Tensor:
-        return product.added_to(hidden, inputs)
+        return hidden.add_(product(inputs))
 
     def normalise(self, hidden: Tensor, epsilon: float, gain: Tensor | None = None) -> Tensor:
         """RMS norm of [rows, width]."""

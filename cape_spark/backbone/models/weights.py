@@ -6,7 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cape_spark.backbone.kernels.cpu_relu import SIDE_MULTIPLE
+
 ALIGNMENT = 64
+CACHED_BYTES = 2**20
+"""About what a core's own cache holds."""
 
 
 def is_cpu_fp32(tensor: Tensor) -> bool:
@@ -24,27 +28,21 @@ class Linear:
         self.weight, self.bias = weight.to(self.dtype), None if bias is None else bias.to(self.dtype)
         self.widens = exact and self.dtype != torch.float32
         self.packed = is_cpu_fp32(self.weight) and torch.backends.mkldnn.is_available()
+        is_small = self.weight.nbytes <= CACHED_BYTES and not any(side % SIDE_MULTIPLE for side in weight.shape)
+        # For `add_relu_product`, which pays while the weight stays in the cache.
+        self.by_input = self.weight.T.contiguous().numpy() if self.packed and is_small and bias is None else None
         if self.packed:
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, None)
 
-    def __call__(self, inputs: Tensor, relu: bool = False) -> Tensor:
+    def __call__(self, inputs: Tensor) -> Tensor:
         inputs = inputs.to(self.dtype)
         if self.packed:
             product = torch.ops.mkldnn._linear_pointwise.default
-            return product(_rounded(inputs), self.weight, self.bias, "relu" if relu else "none", [], "")[: len(inputs)]
+            return product(_rounded(inputs), self.weight, self.bias, "none", [], "")[: len(inputs)]
         if self.widens:
             outputs = torch.mm(inputs, self.weight.T, out_dtype=torch.float32)
-            outputs = outputs if self.bias is None else outputs.add_(self.bias)
-        else:
-            outputs = functional.linear(inputs, self.weight, self.bias)
-        return outputs.relu_() if relu else outputs
-
-    def added_to(self, hidden: Tensor, inputs: Tensor) -> Tensor:
-        """`hidden + self(inputs)`, which may take `hidden`'s place."""
-        if not self.packed:
-            return hidden.add_(self(inputs))
-        product = torch.ops.mkldnn._linear_pointwise.binary
-        return product(_rounded(inputs.float()), _rounded(hidden), self.weight, self.bias, "add")[: len(hidden)]
+            return outputs if self.bias is None else outputs.add_(self.bias)
+        return functional.linear(inputs, self.weight, self.bias)
 
 
 def _round_rows(rows: int) -> int:
