@@ -62,6 +62,6 @@ def _continuations(scorer: Scorer, level: int, beams: Beams) -> Tensor:
         log_probs = visits.log_probs
     else:
         log_probs = beams.scores.new_zeros(1, len(branches.codebooks[level]) + 1)
-    parents = (part.flatten() for part in (nodes, beams.scores, rows))
+    parents = nodes.flatten(), beams.scores.flatten(), rows.flatten()
     keys = branches.layers.child_keys(branches.nodes, branches.most_children[level], *parents, log_probs)
     return keys.view(len(nodes), -1)
