@@ -14,7 +14,7 @@ from cape_spark.report.charts import Series, line_chart
 from cape_spark.report.page import Bar, PageSection, PageTable, percent, render
 from cape_spark.settings.lists import RANKERS
 
-_MOST_LABELS = 9
+_MOST_LABELS = 5
 
 
 class EvaluationReport:
