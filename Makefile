@@ -9,7 +9,7 @@ demo: java .venv/.installed
 	$(BIN)/cape demo
 
 test: java lint emulators $(TOOLS)/airflow/.installed $(TOOLS)/spark-3.5/.installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # make test-spark VERSION=4.0, or with TESTS=tests/log for fewer.
 VERSION ?= 3.5

@@ -14,7 +14,7 @@ def store_settings(spark: SparkSession) -> dict[str, str]:
     """The session's Hadoop settings for object stores, with those that a Hadoop keystore holds."""
     conf = hadoop_conf(spark)
     mapper = spark._jvm.com.fasterxml.jackson.databind.ObjectMapper()  # type: ignore[union-attr]
-    settings = {}
+    settings: dict[str, str] = {}
     for prefix in _PREFIXES:
         # One call for all of them: py4j would make three for each of some hundred defaults.
         found = mapper.writeValueAsString(conf.getPropsWithPrefix(prefix))

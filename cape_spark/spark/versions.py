@@ -24,7 +24,7 @@ COMPANIONS = {
     (4, 1): ("io.delta:delta-spark_4.1_2.13:4.4.1", "org.apache.hadoop:hadoop-aws:3.4.2"),
     (4, 2): ("io.delta:delta-spark_4.2_2.13:4.4.1", "org.apache.hadoop:hadoop-aws:3.5.0"),
 }
-_EARLY_DELTAS = {  # for the first releases, on which those jars do not run
+_EARLY_DELTAS: dict[tuple[int, ...], str] = {  # for the first releases, on which those jars do not run
     (3, 5, 0): "io.delta:delta-spark_2.12:3.2.0",
     (3, 5, 1): "io.delta:delta-spark_2.12:3.2.0",
     (3, 5, 2): "io.delta:delta-spark_2.12:3.2.0",

@@ -61,8 +61,8 @@ def read_json(source: LogSource) -> DataFrame:
     options = {"multiline": str(is_array and len(files) == 1)} | source.options | {"encoding": encoding.java}
     is_whole = options["multiline"].lower() == "true"
     # Spark reads one value from a line, or from a whole file, and drops any others without a word.
-    suspects = [] if is_whole else read_lines(source, files).where(F.col("value").rlike(r"\}\s*\{")).take(_SUSPECTS)
-    suspects = [*(line for line in lines if not line[0].isspace()), *(row.value for row in suspects)]
+    found = [] if is_whole else read_lines(source, files).where(F.col("value").rlike(r"\}\s*\{")).take(_SUSPECTS)
+    suspects = [*(line for line in lines if not line[0].isspace()), *(row.value for row in found)]
     if joined := next((line for line in suspects if _values_in(line) > 1), None):
         raise ReadError(f"One line has several JSON objects: {joined[:100]!r}. Give each a line of its own.")
     if is_whole and not is_array and sum(values) > 1:

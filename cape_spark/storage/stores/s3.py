@@ -108,7 +108,7 @@ class _Connection:
             force_virtual_addressing=self._virtual_hosts,
             allow_delayed_open=True,  # a small file takes one request, not three
         )
-        self.client = self._boto("s3", self._endpoint, self._region) if _upload_headers(options) else None
+        self.client: Any = self._boto("s3", self._endpoint, self._region) if _upload_headers(options) else None
 
     def _assume_role(self) -> list[str | None]:
         from botocore.exceptions import ClientError
@@ -181,7 +181,7 @@ def _upload_headers(options: Mapping[str, str]) -> dict[str, str]:
         if algorithm != "AES256" and (key := options.get("encryption.key")):
             headers["SSEKMSKeyId"] = key
         if algorithm != "AES256" and (context := options.get("encryption.context")):
-            pairs = dict(map(str.strip, pair.split("=", 1)) for pair in context.split(","))
+            pairs = {key.strip(): value.strip() for key, value in (pair.split("=", 1) for pair in context.split(","))}
             headers["SSEKMSEncryptionContext"] = b64encode(json.dumps(pairs).encode()).decode()
     if acl := options.get("acl.default"):
         headers["ACL"] = re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", acl).lower()  # from BucketOwnerFullControl
