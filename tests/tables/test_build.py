@@ -156,8 +156,11 @@ def test_a_bot_is_left_out_and_named_unless_bots_hold_too_much(spark, tmp_path):
     assert "777" in run.record.summary[-1]
 
     for table, rows in {"user": brute_force.count_users, "sequence": brute_force.count_windows}.items():
-        expected = {(item, other, count) for item, row in rows(people.values()).items() for other, count in row.items()}
-        assert {row[:3] for row in neighbors(spark, tmp_path / "out", table).collect()} == expected
+        whole, found = rows(people.values()), neighbors(spark, tmp_path / "out", table).collect()
+        assert {row[:3] for row in found} == {(item, *entry) for item, row in whole.items() for entry in row.items()}
+        mass = {item: sum(row.values()) for item, row in whole.items()}
+        expected = [count / (mass[item] * mass[other]) ** 0.5 for item, other, count, *_ in found]
+        assert [row.score for row in found] == pytest.approx(expected)
 
 
 def test_the_run_records_what_was_cut(spark, tmp_path):
@@ -190,3 +193,10 @@ def test_real_logs_build_as_they_are(spark, tmp_path, path, names, sizes):
     given = {f"interactions__{key}": value for key, value in (names | {"path": SHARED / "data" / path}).items()}
     counts = build_tables(spark, settings_for(tmp_path, **given)).record.counts
     assert (counts["users"], counts["items"], counts["events"] + counts["duplicate_rows"]) == sizes
+
+
+def test_neighbors_refuses_tables_that_lack_the_head(spark, tmp_path):
+    write_log(tmp_path / "log.parquet", rows_of(random_sequences()))
+    build_tables(spark, settings_for(tmp_path))
+    with pytest.raises(InputError, match=r"tables\.head_neighbors = true"):
+        neighbors(spark, tmp_path / "out")
