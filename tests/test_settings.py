@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from cape_spark import InputError, load_settings
@@ -12,6 +14,16 @@ def test_later_files_win_and_overrides_win_over_all(tmp_path):
     (tmp_path / "b.toml").write_text("[tables]\ntop_n = 3\nwindow = 4")
     tables = load_settings(tmp_path / "a.toml", tmp_path / "b.toml", overrides=["tables.window=5"]).tables
     assert (tables.top_n, tables.window, tables.tail_share) == (3, 5, 0.5)
+
+
+def test_a_dict_is_read_as_a_file_in_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.toml").write_text('[interactions]\npath = "log.csv"\n[tables]\ntop_n = 1\npath = "/tables"')
+    given = {"interactions": {"path": "log.csv"}, "tables.top_n": 1, "tables": {"path": Path("/tables")}}
+    assert load_settings(given).model_dump() == load_settings("a.toml").model_dump()
+    assert load_settings("a.toml", {"tables": {"top_n": 2}}).tables.top_n == 2
+    with pytest.raises(InputError, match=r"Did you mean tables\.top_n"):
+        load_settings({"tables": {"topn": 2}})
 
 
 def test_a_path_is_relative_to_its_file_or_in_an_override_to_the_working_folder(tmp_path, monkeypatch):

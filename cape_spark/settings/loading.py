@@ -1,4 +1,4 @@
-"""Settings from TOML files and `section.key=value` overrides."""
+"""Settings from TOML files, dicts and `section.key=value` overrides."""
 
 import re
 import tomllib
@@ -28,10 +28,9 @@ _HINTS = {
 _OPEN_TABLES = ("spark.", "interactions.options.")  # their keys are Spark's, and may hold dots
 
 
-def load_settings(*files: str | Path, overrides: Iterable[str] = ()) -> Settings:
-    """Later files win, and overrides win over all."""
-    overrides = list(overrides)
-    layers = [(_read(Path(file)), Path(file).absolute().parent) for file in files]
+def load_settings(*sources: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Settings:
+    """From TOML files, or dicts of the same shape. Later ones win, and overrides win over all."""
+    overrides, layers = list(overrides), list(map(_layer, sources))
     layers.append((dict(map(_parse_override, overrides)), Path.cwd()))
     entries = {key: (value, base) for layer, base in layers for key, value in layer.items()}
     names_a_table = entries.get("interactions.format", [None])[0] == "table"
@@ -53,12 +52,20 @@ def load_settings(*files: str | Path, overrides: Iterable[str] = ()) -> Settings
         settings = Settings.model_validate({"interactions": {}, **nested})
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from None
+    files = ["YOUR_SETTINGS.toml" if isinstance(source, Mapping) else source for source in sources]
     settings.arguments.extend(word for file in files for word in ("--config", str(file)))
     shared = (
         value for value in overrides if not value.strip().startswith((*_OPEN_TABLES, "evaluate.", "output.run_id"))
     )
     settings.arguments.extend(word for value in shared for word in ("--set", value))
     return settings
+
+
+def _layer(source: str | Path | Mapping[str, Any]) -> tuple[dict[str, Any], Path]:
+    """Its values by dotted key, and the folder that its paths are relative to."""
+    if isinstance(source, Mapping):
+        return {key: str(value) if isinstance(value, Path) else value for key, value in _flatten(source)}, Path.cwd()
+    return _read(Path(source)), Path(source).absolute().parent
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -72,7 +79,7 @@ def _read(file: Path) -> dict[str, Any]:
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
