@@ -124,11 +124,11 @@ def test_a_fitted_blend_lists_an_item_with_no_semantic_id_from_its_first_night(s
     tuned = Path(with_model.folder.path, "tuned-blend.toml")
     first_day = [(user, item, TEST - 60) for user in range(0, 300, 12) for item in (NEW, 0, 1, 2)]
     log = pd.concat([LOG[LOG.timestamp < TEST], pd.DataFrame(first_day, columns=COLUMNS)])
-    settings = settings_for(tmp_path, log, tuned, **model)
+    settings = settings_for(tmp_path, log, tuned, **model, recommend__top_k=20)
     build_tables(spark, settings)
     listed = [row for row in read(recommend(spark, settings), "recommendations") if row["item_id"] == NEW]
     assert {row["log_prob"] for row in listed} == {None}
-    assert any(row["source"] == "cooccurrence" for row in listed)
+    assert len({row["user_id"] for row in listed} - set(log.user_id[log.item_id == NEW])) >= 5
 
 
 def test_with_no_backbone_the_fallback_is_recent_best_sellers(spark, without_model, tmp_path):
