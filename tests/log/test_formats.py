@@ -143,7 +143,7 @@ def test_bad_rows_stop_the_run_unless_a_share_is_allowed(load):
         ("log.csv", CLEAN, {"time_format": "QQQQQQ"}, "QQQQQQ"),
         ("log.csv", CLEAN.encode("latin-1"), {}, "not in UTF-8"),
         ("log.csv", CLEAN.encode("utf-16"), {}, "options.encoding"),
-        ("log.csv.gz", gzip.compress(CLEAN.encode())[:-12], {}, "Cannot read the log"),
+        ("log.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], {}, "Cannot read the log"),
         ("log.parquet", CLEAN, {}, "Cannot read the log"),
         ("log.csv.zip", CLEAN, {}, "zip archive"),
         ("log.csv", b"PK\3\4\0", {}, "zip archive"),
