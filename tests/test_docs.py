@@ -64,7 +64,7 @@ def test_the_python_example_runs(spark, tmp_path, monkeypatch):
     names = {"spark": spark}
     exec("".join(blocks(ROOT / "docs/output.md", "python")), names)
     assert names["lists"].count() == 300
-    assert names["pairs"].columns == ["item_id", "neighbor_id", "count", "is_tail"]
+    assert names["pairs"].columns == ["item_id", "neighbor_id", "count", "is_tail", "score"]
 
 
 @pytest.mark.parametrize("name", ["laptop", "cluster"])
