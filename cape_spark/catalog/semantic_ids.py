@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from cape_spark.errors import InputError
 from cape_spark.log.formats.sequences import MAX_JSON_BYTES, parse_json_object
-from cape_spark.log.ids import flat
+from cape_spark.log.ids import WITH_POINT, flat
 from cape_spark.storage.parquet import read_table
 from cape_spark.storage.paths import StorePath
 
@@ -32,7 +32,7 @@ def read_semantic_ids(source: StorePath) -> SemanticIds:
         )
     else:
         rows = read_table(source, ["item_id", "tokens"])
-        found = SemanticIds(_checked_ids(rows["item_id"], source), rows["tokens"])
+        found = SemanticIds(checked_ids(rows["item_id"], source), rows["tokens"])
         if pc.count_distinct(found.item_ids).as_py() < len(rows):
             raise InputError(f"{source} lists an item twice, or has a row with no item_id.")
     kind = found.tokens.type
@@ -45,7 +45,7 @@ def read_semantic_ids(source: StorePath) -> SemanticIds:
 
 def read_ids(source: StorePath, column: str) -> pa.Array:
     """The distinct ids in one column of a Parquet table."""
-    return _checked_ids(read_table(source, [column])[column], source).drop_null().unique()
+    return checked_ids(read_table(source, [column])[column], source).drop_null().unique()
 
 
 def _read_json(file: StorePath) -> SemanticIds:
@@ -59,7 +59,8 @@ def _read_json(file: StorePath) -> SemanticIds:
     return SemanticIds(pa.array(parsed, pa.large_string()), tokens)
 
 
-def _checked_ids(ids: pa.ChunkedArray, source: StorePath) -> pa.Array:
+def checked_ids(ids: pa.Array | pa.ChunkedArray, source: StorePath) -> pa.Array:
+    """Whole numbers or text, read as the log's are."""
     if pa.types.is_dictionary(ids.type):
         ids = ids.cast(ids.type.value_type)
     if pa.types.is_floating(ids.type):  # as pandas makes of whole numbers with a gap
@@ -69,4 +70,6 @@ def _checked_ids(ids: pa.ChunkedArray, source: StorePath) -> pa.Array:
             ids = ids.cast(pa.int64())
     if pa.types.is_floating(ids.type) or pa.types.is_nested(ids.type):
         raise InputError(f"The ids in {source} are {ids.type}, but ids must be whole numbers or text.")
+    if ids.type in (pa.string(), pa.large_string()) and pc.any(pc.match_substring(ids, ".")).as_py():
+        ids = pc.replace_substring_regex(ids, WITH_POINT, r"\1")
     return flat(ids)

@@ -10,6 +10,8 @@ from numba import njit, uint64
 from cape_spark.compiled import compiled
 
 MISSING = -1
+WITH_POINT = r"^(-?\d+)\.00?$"
+"""`501.0` is 501, as pandas writes a column of whole numbers that has a gap. `1.000` may be a thousand."""
 
 
 def flat(ids: pa.Array | pa.ChunkedArray) -> pa.Array:

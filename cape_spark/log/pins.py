@@ -14,6 +14,7 @@ from cape_spark.log.formats.columns import quote_name
 from cape_spark.log.formats.errors import ReadError
 from cape_spark.log.formats.folders import DELTA_LOG, LogFile, list_files
 from cape_spark.settings.log import InteractionSettings, LogFormat
+from cape_spark.settings.section import CATALOG
 from cape_spark.spark.delta import require_delta
 from cape_spark.spark.errors import first_line
 from cape_spark.spark.hadoop import Entry, glob_entries, hadoop_path, list_entries
@@ -65,7 +66,8 @@ class LogPin:
 
 def pin_log(spark: SparkSession, settings: InteractionSettings, unnamed: LogFormat | None = None) -> LogPin:
     """`unnamed` is the format of files whose names tell none."""
-    pin = _pin_table(spark, settings) if settings.format == "table" else _pin_path(spark, settings, unnamed)
+    is_table = settings.format == "table" or settings.path.startswith(CATALOG)
+    pin = _pin_table(spark, settings) if is_table else _pin_path(spark, settings, unnamed)
     return replace(pin, has_time_column=settings.names_time)
 
 
@@ -156,9 +158,9 @@ def _refuse_archives(files: list[LogFile]) -> None:
 
 
 def _pin_table(spark: SparkSession, settings: InteractionSettings) -> LogPin:
-    if not spark.catalog.tableExists(settings.path):
-        raise ReadError(f"Spark's catalog has no table {settings.path}.", _CHECK_PATH)
-    table = spark.catalog.getTable(settings.path)
+    if not spark.catalog.tableExists(given := settings.path.removeprefix(CATALOG)):
+        raise ReadError(f"Spark's catalog has no table {given}.", _CHECK_PATH)
+    table = spark.catalog.getTable(given)
     name = _quoted(*filter(None, [table.catalog, *(table.namespace or []), table.name]))
     if table.isTemporary or ("Provider", "delta") not in [
         row[:2] for row in spark.sql(f"DESCRIBE EXTENDED {name}").collect()

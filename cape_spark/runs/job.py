@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from time import perf_counter, time
 from typing import Any
@@ -17,6 +17,7 @@ from cape_spark.errors import InputError
 from cape_spark.log.events import EventCounts, Events, shard_events
 from cape_spark.log.formats.reading import read_log, reads_clock
 from cape_spark.log.pins import LogPin, check_unchanged, pin_log
+from cape_spark.runs.copies import Copier
 from cape_spark.runs.lifecycle import Pinned, carry_out
 from cape_spark.runs.limits import check_sizes
 from cape_spark.runs.output import Output
@@ -31,14 +32,12 @@ from cape_spark.spark.job_settings import job_settings
 from cape_spark.spark.session import path_for
 from cape_spark.spark.versions import require_supported
 from cape_spark.storage.cache import Cache
-from cape_spark.storage.fingerprints import copy_file, files_below, fingerprint, fingerprint_table
+from cape_spark.storage.fingerprints import fingerprint, fingerprint_table
 from cape_spark.storage.leases import count_holders
 from cape_spark.storage.paths import StorePath
 
 _PACE = {"backbone": {"batch_size"}, "recommend": {"users_per_task"}, "tables": {"events_per_task"}}
 """Settings that decide no result, so a retry may change them."""
-_COPIED = {"users": "recommend", "eligible": "recommend", "semantic_ids": "backbone"}
-"""Tables that are read late, by when somebody may have rewritten them. A run reads its own copy."""
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +54,7 @@ class Job:
     output: Output
     cache: Cache
     copies: dict[str, StorePath]
-    """By the setting's name, as in `eligible`: the table as it was when the run began."""
+    """`users`, `eligible`, `items` and `semantic_ids`, where they are set: the table as it was when the run began."""
 
     @property
     def record(self) -> Record:
@@ -120,10 +119,11 @@ def run_job(
     require_supported(spark)
     callers = spark
     if "recommend" in sections:
+        sections = {*sections, "items"}
         check_sizes(settings.recommend)
         if settings.recommend.exclude_seen:
             settings = settings.model_copy(update={"interactions": remembering_old_events(settings.interactions)})
-    with redacting(settings), job_settings(spark, settings) as spark:
+    with redacting(settings), job_settings(spark, settings) as spark, Copier(spark, settings) as copier:
         if settings.output.format == "delta":
             require_delta(spark)
         output = Output(path_for(spark, settings.output.path))
@@ -134,6 +134,7 @@ def run_job(
 
         def pin() -> Pinned:
             log, inputs = _pin_inputs(spark, settings, sections)
+            inputs |= copier.fingerprints() if "recommend" in sections else {}
             inputs |= model | ({"tables": tables_from.record.token} if tables_from else {})
             source = tables_from.record.run_id if tables_from else None
             return Pinned(inputs, source, log.is_repeatable, reads_clock(settings.interactions))
@@ -141,7 +142,7 @@ def run_job(
         def work(run: Run) -> None:
             record, series = run.record, fingerprint(output.root.uri)
             cache = Cache(record.token, settings.cache.path, series, time() * (count_holders(output.leases) == 1))
-            log, copies = TypeAdapter(LogPin).validate_python(record.inputs["log"]), _copy_inputs(spark, settings, run)
+            log, copies = TypeAdapter(LogPin).validate_python(record.inputs["log"]), copier.copy(run)
             try:
                 body(Job(spark, settings, run, log, weights, output, cache, copies))
             finally:
@@ -166,32 +167,11 @@ def _pin_model(spark: SparkSession, settings: Settings) -> tuple[PinnedCheckpoin
 
 
 def _pin_inputs(spark: SparkSession, settings: Settings, sections: set[str]) -> tuple[LogPin, dict[str, Any]]:
-    """The log, and the fingerprints of the other tables that move on from night to night."""
     with blaming_the_log(settings.interactions.path):
         log = pin_log(spark, settings.interactions)
     if settings.checks.max_age_hours and not log.has_times:
         raise InputError("checks.max_age_hours needs times, and this log has none.")
     inputs: dict[str, Any] = {"log": asdict(log)}
-    for section, key in (("recommend", "users"), ("recommend", "eligible"), ("train", "embeddings")):
-        if section in sections and (path := getattr(getattr(settings, section), key)):
-            inputs[key] = fingerprint_table(path_for(spark, path), f"{section}.{key}")
+    if "train" in sections and (path := settings.train.embeddings):
+        inputs["embeddings"] = fingerprint_table(path_for(spark, path), "train.embeddings")
     return log, inputs
-
-
-def _copy_inputs(spark: SparkSession, settings: Settings, run: Run) -> dict[str, StorePath]:
-    def copy(key: str, source: StorePath) -> StorePath:
-        target, setting = run.work / "inputs" / key / source.name, f"{_COPIED[key]}.{key}"
-
-        def is_as_pinned() -> bool:
-            return target.exists() and fingerprint_table(target, setting) == run.record.inputs[key]
-
-        if not is_as_pinned():
-            target.delete()
-            for file in files_below(source) if source.exists() else ():
-                copy_file(file, run.work / "inputs" / key / (source.name + file.path.removeprefix(source.path)))
-            if not is_as_pinned():
-                raise InputError(f"{setting}: {source} is empty, or was changed after this run began. Run again.")
-        return replace(target, uri=source.uri)  # messages name the user's own
-
-    keys = [key for key in _COPIED if key in run.record.inputs]
-    return {key: copy(key, path_for(spark, getattr(getattr(settings, _COPIED[key]), key))) for key in keys}

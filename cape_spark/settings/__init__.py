@@ -1,12 +1,13 @@
 """Every setting, declared and explained once."""
 
+from operator import attrgetter
 from typing import Any
 
 from pydantic import Field, PrivateAttr
 
 from cape_spark.errors import InputError
 from cape_spark.settings.lists import RANKERS, AuditSettings, EvaluateSettings, RecommendSettings, TableSettings
-from cape_spark.settings.log import InteractionSettings
+from cape_spark.settings.log import InteractionSettings, ItemSettings
 from cape_spark.settings.model import BackboneSettings, TrainSettings
 from cape_spark.settings.runs import CacheSettings, CheckSettings, OutputSettings
 from cape_spark.settings.section import Section
@@ -14,6 +15,7 @@ from cape_spark.settings.section import Section
 
 class Settings(Section):
     interactions: InteractionSettings
+    items: ItemSettings = ItemSettings()
     backbone: BackboneSettings | None = None
     tables: TableSettings = TableSettings()
     recommend: RecommendSettings = RecommendSettings()
@@ -30,6 +32,10 @@ class Settings(Section):
     def arguments(self) -> list[str]:
         """The `--config` and `--set` words that give another job these settings, less any that may hold a secret."""
         return self._arguments
+
+    def value_of(self, setting: str) -> Any:
+        """By its dotted name, such as `recommend.users`."""
+        return attrgetter(setting)(self)
 
     def spark_conf(self) -> dict[str, str]:
         """`[spark]` as Spark takes it. A key may leave out its `spark.`."""

@@ -1,4 +1,4 @@
-"""The settings that say where the log is and how to read it."""
+"""The settings that say where the log and the items' attributes are, and how to read them."""
 
 from typing import Annotated, Literal
 from zoneinfo import available_timezones
@@ -13,7 +13,7 @@ ColumnName = Annotated[str, Field(min_length=1)]
 
 class InteractionSettings(Section):
     path: Location
-    """The log: a file, a folder, a glob, or the name of a catalog table."""
+    """The log: a file, a folder, a glob, or `table://NAME` for a table or a view in Spark's catalog."""
     format: LogFormat | None = None
     """By default from the path."""
     user: ColumnName = "user_id"
@@ -54,3 +54,8 @@ class InteractionSettings(Section):
         if zone != "UTC" and zone not in available_timezones():
             raise ValueError("expected a name such as Europe/Paris")
         return zone
+
+
+class ItemSettings(Section):
+    path: Location | None = None
+    """A table of `item_id` and any attributes. `cape show` prints those in a column `title`."""

@@ -21,6 +21,8 @@ def without_secrets(location: str) -> str:
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(without_secrets)]
 """A URI, or a path that is relative to the file that holds it."""
+CATALOG = "table://"
+"""What a location starts with if it names a table or a view in Spark's catalog."""
 Share = Annotated[float, Field(ge=0, le=1)]
 Moment = int | float | datetime | date
 SplitName = Literal["last-two", "time", "given"]

@@ -130,8 +130,9 @@ def _start_workers(spark: SparkSession) -> None:
 
 def _uses_delta(settings: Settings) -> bool:
     log = settings.interactions
-    return (
-        "delta" in (log.format, settings.output.format) or Path(log.path.removeprefix("file://"), "_delta_log").is_dir()
+    tables = filter(None, [log.path, settings.items.path, settings.recommend.users, settings.recommend.eligible])
+    return "delta" in (log.format, settings.output.format) or any(
+        Path(table.removeprefix("file://"), "_delta_log").is_dir() for table in tables
     )
 
 

@@ -22,6 +22,7 @@ from cape_spark.runs.publish import is_model_served
 from cape_spark.runs.record import Run
 from cape_spark.settings import Settings
 from cape_spark.settings.lists import EvaluateSettings, RecommendSettings
+from cape_spark.settings.log import ItemSettings
 from cape_spark.spark.devices import task_device
 from cape_spark.tables.job import index_items
 from cape_spark.tables.packing import Corpus
@@ -39,6 +40,7 @@ def train(spark: SparkSession, settings: Settings) -> Run:
     relevant = {
         "evaluate": EvaluateSettings(**split),
         "recommend": RecommendSettings(history=settings.recommend.history),
+        "items": ItemSettings(),
     }
     return run_job(spark, settings.model_copy(update=relevant), "train", {"train", *relevant}, _train)
 

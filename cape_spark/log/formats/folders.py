@@ -29,6 +29,7 @@ _TABLE_BY_MARK = {
     ".hoodie": _HUDI,
     ".hoodie_partition_metadata": _HUDI,
 }
+TABLE_MARKS = tuple(_TABLE_BY_MARK)
 
 
 class LogFile(NamedTuple):
@@ -67,10 +68,11 @@ def list_files(spark: SparkSession, filesystem: Any, matches: list[Entry]) -> li
     return sorted(_committed(spark, matches[0].uri, files) if is_sink else files)
 
 
-def _visible(entries: list[Entry]) -> list[Entry]:
-    def is_hidden(name: str) -> bool:
-        return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("._COPYING_")
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("._COPYING_")
 
+
+def _visible(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if not is_hidden(_name(entry.uri))]
 
 

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from cape_spark.errors import InputError
 from cape_spark.log.formats.bad_rows import describe, explain_rows, only_bad
-from cape_spark.log.formats.columns import MALFORMED, column_at, dotted, leaves
+from cape_spark.log.formats.columns import MALFORMED, bare, column_at, dotted, leaves
 from cape_spark.log.formats.errors import ReadError
 from cape_spark.log.formats.reading import read_frame
 from cape_spark.log.formats.source import LogSource
@@ -18,40 +18,45 @@ from cape_spark.settings.log import InteractionSettings
 from cape_spark.spark.errors import blaming_the_log
 from cape_spark.storage.fingerprints import fingerprint
 
-CATALOG = "table://"
-"""What a location starts with if it names a table or a view in Spark's catalog."""
+_ATTRIBUTES = ("segment", "title")
 
 
 def pin_side_table(spark: SparkSession, location: str, setting: str) -> LogPin:
     """Fixes the table's files or its Delta version. `setting` is the one that holds `location`, for messages."""
-    is_table = location.startswith(CATALOG)
-    settings = InteractionSettings(path=location.removeprefix(CATALOG), format="table" if is_table else None)
-    with _blaming(setting, location):
-        return pin_log(spark, settings, unnamed="parquet")
+    with blaming(setting, location):
+        return pin_log(spark, InteractionSettings(path=location), unnamed="parquet")
 
 
-def read_side_table(
-    spark: SparkSession, pin: LogPin, setting: str, ids: Sequence[str], required: Sequence[str] = ()
-) -> DataFrame:
-    """The columns `ids` and `required`, under these names however the table spells them, and then all others.
+def read_side_table(spark: SparkSession, pin: LogPin, setting: str, id_column: str) -> DataFrame:
+    """`id_column`, however the table spells it, and then all others under their `standard_names`.
 
     Ids are cleaned as the log's are, and rows that lack one are left out. Other values stay as they are, so a
     segment may be `NA`, and in CSV they are text. A malformed row or a damaged id is refused.
     """
     settings = InteractionSettings(path=pin.source)
-    source = LogSource(spark, pin, settings, {name: name for name in (*ids, *required)}, keeps_all=True)
-    with _blaming(setting, pin.source):
+    source = LogSource(spark, pin, settings, {id_column: id_column}, keeps_all=True)
+    with blaming(setting, pin.source):
         check_unchanged(spark, pin)
         frame, names = read_frame(source)
-        kinds, words = dict(leaves(frame.schema)), source.missing_words
-        written = {key: (column_at(names[key]), kinds[names[key]], words) for key in ids}
-        cleaned = {key: clean_ids(*column, dotted(names[key])) for key, column in written.items()}
-        sound = {key: F.when(cleaned[key].isNotNull() | present(*written[key]).isNull(), True) for key in ids}
+        name = names[id_column]
+        written = column_at(name), dict(leaves(frame.schema))[name], source.missing_words
+        ids = clean_ids(*written, dotted(name))
+        sound = {id_column: F.when(ids.isNotNull() | present(*written).isNull(), True)}
         if problems := explain_rows(only_bad(frame, describe(frame, sound, names)), settings):
             raise problems[0]
-    others = [name for name in frame.columns if name not in (*names.values(), *names, MALFORMED)]
-    columns = [cleaned.get(key, column_at(name)).alias(key) for key, name in names.items()]
-    return frame.select(*columns, *map(column_at, others)).dropna(subset=list(ids))
+    others = [other for other in frame.columns if other not in (name, id_column, MALFORMED)]
+    rows = frame.select(ids, *map(column_at, others)).toDF(*standard_names([id_column, *others], id_column))
+    return rows.dropna(subset=[id_column])
+
+
+def standard_names(names: Sequence[str], id_column: str) -> list[str]:
+    """The names, with those that a run reads in its own spelling: `Item ID` is `item_id`, and `Segment` `segment`."""
+    names = list(names)
+    for wanted in (id_column, *_ATTRIBUTES):
+        places = [place for place, name in enumerate(names) if bare(name) == bare(wanted)]
+        if len(places) == 1:
+            names[places[0]] = wanted
+    return names
 
 
 def fingerprint_rows(table: DataFrame) -> str:
@@ -61,7 +66,7 @@ def fingerprint_rows(table: DataFrame) -> str:
 
 
 @contextmanager
-def _blaming(setting: str, location: str) -> Iterator[None]:
+def blaming(setting: str, location: str) -> Iterator[None]:
     try:
         with blaming_the_log(location, setting):
             yield

@@ -8,6 +8,7 @@ from pyspark.sql import types as T
 
 from cape_spark.log.formats.bad_rows import ROUNDED
 from cape_spark.log.formats.errors import ReadError
+from cape_spark.log.ids import WITH_POINT
 from cape_spark.spark.versions import try_cast
 
 _EXACT_BELOW: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleType(): 2**53}
@@ -21,8 +22,7 @@ def present(column: Column, kind: T.DataType, missing_words: Sequence[str]) -> C
 
 
 def without_point(text: Column) -> Column:
-    """`501.0` is 501, as pandas writes a column of whole numbers that has a gap. `1.000` may be a thousand."""
-    return F.regexp_replace(text, r"^(-?\d+)\.00?$", "$1")
+    return F.regexp_replace(text, WITH_POINT, "$1")
 
 
 def clean_ids(column: Column, kind: T.DataType, missing_words: Sequence[str], name: str) -> Column:
