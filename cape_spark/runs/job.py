@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from time import perf_counter, time
@@ -15,7 +15,9 @@ from cape_spark.backbone.checkpoint import check_checkpoint
 from cape_spark.backbone.pinning import PinnedCheckpoint, pin_checkpoint
 from cape_spark.errors import InputError
 from cape_spark.log.events import EventCounts, Events, shard_events
+from cape_spark.log.formats.frames import register_frames
 from cape_spark.log.formats.reading import read_log, reads_clock
+from cape_spark.log.formats.side_tables import fingerprint_rows
 from cape_spark.log.pins import LogPin, check_unchanged, pin_log
 from cape_spark.runs.copies import Copier
 from cape_spark.runs.lifecycle import Pinned, carry_out
@@ -123,13 +125,17 @@ def run_job(
         check_sizes(settings.recommend)
         if settings.recommend.exclude_seen:
             settings = settings.model_copy(update={"interactions": remembering_old_events(settings.interactions)})
-    with redacting(settings), job_settings(spark, settings) as spark, Copier(spark, settings) as copier:
+    with redacting(settings), job_settings(spark, settings) as spark, ExitStack() as stack:
+        settings, frames = register_frames(spark, settings)
+        copier = stack.enter_context(Copier(spark, settings))
         if settings.output.format == "delta":
             require_delta(spark)
         output = Output(path_for(spark, settings.output.path))
         weights, model = _pin_model(spark, settings) if "backbone" in sections and settings.backbone else (None, {})
         model |= {"fitted": fitted} if fitted else {}
         decisive = settings.model_dump(mode="json", include={"interactions", *sections}, exclude=_PACE)
+        if settings.output.run_id:  # a retry is not pinned anew, so other rows would get the first attempt's result
+            decisive |= {setting: fingerprint_rows(frame) for setting, frame in frames.items()}
         definition = fingerprint([name, version("cape-spark"), decisive, model])
 
         def pin() -> Pinned:

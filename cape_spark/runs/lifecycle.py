@@ -59,7 +59,8 @@ def carry_out(
         run, is_taken = _last_run(output, name)
         if run and given_id and run.record.definition != definition:
             raise InputError(
-                f"The run {name} began as another job, or with other settings or weights. Choose another output.run_id."
+                f"The run {name} began as another job, or with other settings, weights or DataFrames. "
+                "Choose another output.run_id."
             )
         is_fixed = bool(given_id) or (pin().is_repeatable and not pin().reads_clock)
         if run is None or not _may_go_on(run, is_fixed, is_fixed or pin().is_repeatable, asked):

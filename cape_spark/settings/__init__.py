@@ -1,7 +1,7 @@
 """Every setting, declared and explained once."""
 
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field, PrivateAttr
 
@@ -11,6 +11,12 @@ from cape_spark.settings.log import InteractionSettings, ItemSettings
 from cape_spark.settings.model import BackboneSettings, TrainSettings
 from cape_spark.settings.runs import CacheSettings, CheckSettings, OutputSettings
 from cape_spark.settings.section import Section
+
+
+class GivenFrame(NamedTuple):
+    location: str
+    """What its setting holds: the name of the view that a job makes of it."""
+    frame: Any
 
 
 class Settings(Section):
@@ -27,11 +33,22 @@ class Settings(Section):
     cache: CacheSettings = CacheSettings()
     spark: dict[str, Any] = Field({}, repr=False)
     _arguments: list[str] = PrivateAttr([])
+    _frames: dict[str, GivenFrame] = PrivateAttr({})
 
     @property
     def arguments(self) -> list[str]:
         """The `--config` and `--set` words that give another job these settings, less any that may hold a secret."""
         return self._arguments
+
+    @property
+    def frames(self) -> dict[str, GivenFrame]:
+        """The DataFrames that were given in place of paths, by setting."""
+        return self._frames
+
+    def without_frames(self) -> Self:
+        copy = self.model_copy()
+        copy._frames = {}
+        return copy
 
     def value_of(self, setting: str) -> Any:
         """By its dotted name, such as `recommend.users`."""

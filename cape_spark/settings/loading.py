@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from cape_spark.errors import InputError
-from cape_spark.settings import Settings
-from cape_spark.settings.section import Location, Section
+from cape_spark.settings import GivenFrame, Settings
+from cape_spark.settings.section import CATALOG, Location, Section
 
 SECTIONS: dict[str, type[Section]] = {
     name: (get_args(field.annotation) or (field.annotation,))[0]
@@ -26,16 +26,24 @@ _HINTS = {
     if key in section.model_fields
 }
 _OPEN_TABLES = ("spark.", "interactions.options.")  # their keys are Spark's, and may hold dots
+_TAKE_FRAMES = ("interactions.path", "items.path", "recommend.users", "recommend.eligible")
 
 
 def load_settings(*sources: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Settings:
-    """From TOML files, or dicts of the same shape. Later ones win, and overrides win over all."""
+    """From TOML files, or dicts of the same shape. Later ones win, and overrides win over all.
+
+    A dict may hold a Spark or pandas DataFrame in place of the path of the log, or of a table beside it.
+    """
     overrides, layers = list(overrides), list(map(_layer, sources))
     layers.append((dict(map(_parse_override, overrides)), Path.cwd()))
     entries = {key: (value, base) for layer, base in layers for key, value in layer.items()}
     names_a_table = entries.get("interactions.format", [None])[0] == "table"
     nested: dict[str, Any] = {}
+    frames = {}
     for key, (value, base) in entries.items():
+        if any(kind.__name__ == "DataFrame" for kind in type(value).__mro__):  # importing them takes seconds
+            frames[key] = GivenFrame(_view_for(key), value)
+            value = frames[key].location
         if table := next(filter(key.startswith, _OPEN_TABLES), None):
             *parents, name = *table.split(".")[:-1], key.removeprefix(table)
         else:
@@ -52,6 +60,7 @@ def load_settings(*sources: str | Path | Mapping[str, Any], overrides: Iterable[
         settings = Settings.model_validate({"interactions": {}, **nested})
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from None
+    settings.frames.update(frames)
     files = ["YOUR_SETTINGS.toml" if isinstance(source, Mapping) else source for source in sources]
     settings.arguments.extend(word for file in files for word in ("--config", str(file)))
     shared = (
@@ -59,6 +68,13 @@ def load_settings(*sources: str | Path | Mapping[str, Any], overrides: Iterable[
     )
     settings.arguments.extend(word for value in shared for word in ("--set", value))
     return settings
+
+
+def _view_for(key: str) -> str:
+    _check_known(key, None)
+    if key not in _TAKE_FRAMES:
+        raise InputError(f"{key} cannot be a DataFrame. These can: {', '.join(_TAKE_FRAMES)}.")
+    return f"{CATALOG}{key.removesuffix('.path').rpartition('.')[2]}_dataframe"
 
 
 def _layer(source: str | Path | Mapping[str, Any]) -> tuple[dict[str, Any], Path]:

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 import pyspark
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from cape_spark.errors import InputError
 
@@ -51,6 +53,16 @@ def for_another_thread(spark: SparkSession, work: Callable[[], Result]) -> Calla
     """`work`, with this thread's job group, tags and scheduler pool."""
     inherit = pyspark.inheritable_thread_target
     return inherit(spark)(work) if SPARK >= (4, 0) else inherit(work)
+
+
+def frame_of(spark: SparkSession, table: pa.Table) -> DataFrame:
+    """Times with no zone stay so. It changes settings of `spark`, which must be a job's clone."""
+    schema = from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
+    spark.conf.set("spark.sql.execution.arrow.localRelationThreshold", "0")  # or the driver unpacks every row
+    if SPARK >= (4, 0):
+        return spark.createDataFrame(table, schema)
+    spark.conf.set("spark.sql.execution.arrow.pyspark.enabled", "true")
+    return spark.createDataFrame(table.to_pandas(integer_object_nulls=True, coerce_temporal_nanoseconds=True), schema)
 
 
 def try_cast(column: Column, kind: str) -> Column:

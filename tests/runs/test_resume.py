@@ -126,9 +126,9 @@ def test_changed_settings_or_weights_are_never_resumed_into(spark, tmp_path, mon
     crash_in(monkeypatch, "events")
     with pytest.raises(Crash):
         refresh(spark, settings_for(tmp_path, **shop))
-    with pytest.raises(InputError, match="other settings or weights"):
+    with pytest.raises(InputError, match="other settings, weights"):
         refresh(spark, settings_for(tmp_path, **shop, recommend__weight=1))
     write_backbone(tmp_path / "model", semantic_ids=json.loads((tmp_path / "model/index.json").read_text()), seed=1)
-    with pytest.raises(InputError, match="other settings or weights"):
+    with pytest.raises(InputError, match="other settings, weights"):
         refresh(spark, settings_for(tmp_path, **shop))
     assert (tmp_path / "out/runs/night/_work/start.json").exists()

@@ -4,9 +4,12 @@ import pickle
 import sys
 from pathlib import Path
 
+import pandas as pd
 from pyspark.sql import functions as F
 
 import cape_spark
+from cape_spark.log.formats.frames import register_frames
+from cape_spark.spark.job_settings import job_settings
 from cape_spark.spark.versions import partition_by_number, try_cast
 from tests.jobs import read, settings_for
 from tests.spark.sessions import start_test_spark
@@ -27,6 +30,11 @@ def night(spark, folder, shop, name):
     given["interactions__path"] = folder / "log.csv"
     run = cape_spark.build_tables(spark, settings_for(folder, **given))
     found |= {f"{table} from text": sorted(read(run, table), key=str) for table in run.record.tables}
+
+    log = pd.read_csv(folder / "log.csv", parse_dates=["timestamp"]).astype({"user_id": float, "item_id": "category"})
+    settings = cape_spark.load_settings({"interactions": {"path": log}, "items": {"path": rows.where("item_id > 3")}})
+    with job_settings(spark, settings) as session:
+        found["frames"] = [view.toJSON().collect() for view in register_frames(session, settings)[1].values()]
 
     numbers = spark.range(-1, 7, 1, 1).select(F.col("id").cast("int"))
     found["partitions"] = dict(partition_by_number(numbers, 7, "id").select("id", F.spark_partition_id()).collect())

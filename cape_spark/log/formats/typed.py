@@ -39,12 +39,12 @@ def read_parquet(source: LogSource) -> DataFrame:
         frame = source.load(source.spark.read.format("parquet").options(**source.settings.options), files)
         for name, has_zone in columns.items():
             zone = "UTC" if has_zone == "true" else source.settings.time_zone
-            frame = _read_nanoseconds(frame, name, zone, bare(name) in exact)
+            frame = read_nanoseconds(frame, name, zone, bare(name) in exact)
         parts[files[0]] = frame
     return merge_parts(source, parts)
 
 
-def _read_nanoseconds(frame: DataFrame, name: str, zone: str, as_number: bool) -> DataFrame:
+def read_nanoseconds(frame: DataFrame, name: str, zone: str, as_number: bool) -> DataFrame:
     """Spark gives them as numbers, with no regard to their zone. Its own timestamps end at microseconds."""
     if as_number and zone == "UTC":
         return frame
