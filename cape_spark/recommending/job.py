@@ -24,6 +24,7 @@ from cape_spark.ranking.tables import ITEMS, map_tables
 from cape_spark.recommending.reach import Reach, measure_reach, sample_lists
 from cape_spark.recommending.report import render_refresh
 from cape_spark.recommending.tasks import ListMaker, kernel_notes
+from cape_spark.recommending.titles import keep_titles
 from cape_spark.recommending.upkeep import check_tuning, what_is_due
 from cape_spark.recommending.validity import FAULTS
 from cape_spark.runs.job import Job, run_job
@@ -109,6 +110,7 @@ def recommend_stage(job: Job, ranker: Ranker, events: Events, tables: Run, head_
         raise OSError(f"{len(lost):,} parts of {lists} were written, and are already lost.")
     ((rows, faults),) = run_tasks(spark, "Summing up", maker.sum_up, [skipped])
 
+    keep_titles(job)
     record.tables += [RECOMMENDATIONS, POPULAR, DIAGNOSTICS]
     record.counts |= {
         "chunks": len(chunks),

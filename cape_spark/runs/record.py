@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 LISTS = RECOMMENDATIONS, POPULAR, DIAGNOSTICS = "recommendations", "popular", "diagnostics"
 RECORD, WORK = "run.json", "_work"
-_REPORT = "report.html"
+_REPORT, TITLES = "report.html", "titles.parquet"
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -238,7 +238,7 @@ class Run:
                 for part in parts_of(table):
                     part.delete()
                 table.tidy()
-        unrecorded = () if record.finished else (_REPORT, INDEX, CONFIG)
+        unrecorded = () if record.finished else (_REPORT, TITLES, INDEX, CONFIG)
         for name in (*record.files, *unrecorded, WORK, RECORD):
             (self.folder / name).delete()
         self.folder.tidy()
