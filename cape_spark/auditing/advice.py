@@ -54,4 +54,5 @@ def curve(findings: Sequence[Finding], policy: str, metric: str) -> list[Finding
 
 
 def _keeps(row: Finding) -> str:
-    return f"N = {row.top_n} keeps {row.value:.1%} ({row.low:.1%} to {row.high:.1%})"
+    interval = f" ({row.low:.1%} to {row.high:.1%})" if row.low != row.high else ""
+    return f"N = {row.top_n} keeps {row.value:.1%}{interval}"

@@ -75,7 +75,7 @@ def _audit(job: Job) -> None:
         "Split": split.describe(),
         "Users": f"{sampled:,} of {users:,}",
     }
-    job.write_file("report.html", render_audit(findings, metric, advice, facts, notes))
+    job.write_file("report.html", render_audit(findings, metric, settings.audit.target, advice, facts, notes))
     record.tables.append("audit")
     record.counts |= {"advised_top_n": advice.top_n, "kept_now": now}
     record.summary += [f"{advice.verdict}. {advice.reason}", *notes]

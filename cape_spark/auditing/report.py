@@ -32,20 +32,27 @@ _LISTS = {
 
 
 def render_audit(
-    findings: Sequence[Finding], metric: str, advice: Advice, facts: Mapping[str, object], notes: Sequence[str]
+    findings: Sequence[Finding],
+    metric: str,
+    target: float,
+    advice: Advice,
+    facts: Mapping[str, object],
+    notes: Sequence[str],
 ) -> str:
     by_band = {f"{EXPANSION_RECALL}/{band}": band.replace("_", " ").capitalize() for band in BANDS}
     estimated = " They are estimated from a stratified sample of rows." * any(row.estimated for row in findings)
     sections = [
         PageSection(
             "Quality against size",
-            f"The share of {GOALS[metric]} that each cut keeps, with 95% intervals. Each point is labelled with its N.",
+            f"The share of {GOALS[metric]} that each cut keeps, with 95% intervals. Each point is labelled with its N, "
+            "and the dashed line is audit.target.",
             chart=line_chart(
                 [_series(findings, policy, metric) for policy in (PLAIN, TAIL_FIRST)],
                 "U and W in memory, MB",
                 f"Share of {GOALS[metric]}",
                 _ticks(findings),
                 log_x=True,
+                y_mark=target,
             ),
         ),
         PageSection("Lists", "On the held-out test requests.", table=_table(findings, _LISTS, advice)),

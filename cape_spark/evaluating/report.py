@@ -97,7 +97,8 @@ class EvaluationReport:
             hits, tail_hits = [trial.hit_rate for trial in line], [trial.tail_hit_rate for trial in line]
             series.append(Series(f"{name}, by {knob}", hits, tail_hits, labels=labels, chosen=line.index(best)))
         chart = line_chart(series, f"Overall HR@{self._k}", f"Tail HR@{self._k}", x_mark=reference.hit_rate)
-        return PageSection("What tuning trades", "On the validation split. A ring marks each choice.", chart=chart)
+        text = f"On the validation split. A ring marks each choice, and the dashed line is {self._reference}."
+        return PageSection("What tuning trades", text, chart=chart)
 
     def _method_table(self) -> PageSection:
         k, gain = self._k, f"hit_rate{gain_name(self._reference)}"
@@ -108,20 +109,22 @@ class EvaluationReport:
             "Tail gain": ("tail", gain, k),
             f"Head HR@{k}": ("head", "hit_rate", k),
             f"NDCG@{k}": ("all", "ndcg", k),
-            f"HR@{k}\nby semantic ID": ("all", "semantic_hit_rate", k),
+            (by_semantic_id := f"HR@{k}\nby semantic ID"): ("all", "semantic_hit_rate", k),
             "Coverage": ("all", "coverage", self._top_k),
         }
+        if BACKBONE not in self._methods:
+            del columns[by_semantic_id]
         rows = [
             [
                 f"{name}\n{method.about}",
-                _parameters_cell(self._best[name].parameters) if len(method.grid) > 1 else "",
                 *(_metric_cell(self._test.get((name, *key))) for key in columns.values()),
+                _parameters_cell(self._best[name].parameters) if len(method.grid) > 1 else "",
             ]
             for name, method in self._methods.items()
         ]
         text = f"On the test split, in percent, with 95% intervals. Gains are over {self._reference}, paired by user."
         table = PageTable(
-            ["Method", "Chosen", *columns], rows, marked=[list(self._methods).index(self._verdict.method)]
+            ["Method", *columns, "Chosen"], rows, marked=[list(self._methods).index(self._verdict.method)]
         )
         return PageSection("Methods", text, table=table)
 

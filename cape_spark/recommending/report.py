@@ -9,7 +9,7 @@ CHANGES = {
     ("all", "first_places_changed"): ("Lists with another first item", "{:.1%}"),
     ("all", "places_changed"): ("Places changed, per list", "{:.2f}"),
     ("all", "new_items"): ("Items that the backbone did not list, per list", "{:.2f}"),
-    ("tail", "items_added"): ("Tail items added to the pool, per list", "{:.2f}"),
+    ("tail", "items_added"): ("Items added to the pool, per list", "{:.2f}"),
     ("tail", "added_items_listed"): ("Added items that were listed, per list", "{:.2f}"),
     ("all", "popular_lists"): ("Lists of popular items, for want of a usable history", "{:,.0f}"),
     ("all", "short_lists"): ("Short lists", "{:,.0f}"),

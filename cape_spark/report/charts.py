@@ -13,7 +13,6 @@ from matplotlib.ticker import PercentFormatter
 GREY = "#7b8594"
 STYLE = {
     "svg.fonttype": "none",
-    "svg.hashsalt": "cape",
     "text.parse_math": False,
     "axes.prop_cycle": cycler(color=[GREY, "#0b63b6", "#d9700a", "#1a936f", "#a4479b"]),
     "axes.spines.top": False,
@@ -22,6 +21,8 @@ STYLE = {
     "grid.color": "#e8ebef",
     "legend.frameon": False,
 }
+# Text shrinks with its chart, so a phone gets one of its own: a size in inches, and the legend's place.
+_SCREENS = {"desk": ((10, 3.6), "outside right upper"), "phone": ((4, 4), "outside upper left")}
 
 
 @dataclass(frozen=True)
@@ -45,34 +46,44 @@ def line_chart(
     x_ticks: Sequence[float] = (),
     log_x: bool = False,
     x_mark: float | None = None,
+    y_mark: float | None = None,
 ) -> Markup:
     """The first series is grey, as suits a reference. Without `x_ticks`, x is a share too.
 
-    `x_mark` draws a dashed upright line.
+    `x_mark` and `y_mark` draw dashed lines.
     """
-    with rc_context(STYLE):
-        figure = Figure(figsize=(10, 3.6), layout="constrained")
-        axes = figure.subplots()
-        if x_mark is not None:
-            axes.axvline(x_mark, color=GREY, linestyle="--", linewidth=1)
-        for line in series:
-            color = axes.plot(line.x, line.y, marker="o", markersize=4, label=line.name)[0].get_color()
-            if len(line.low):
-                axes.fill_between(line.x, line.low, line.high, color=color, alpha=0.15, linewidth=0)
-            for label, x, y in zip(line.labels, line.x, line.y, strict=False):
-                axes.annotate(label, (x, y), xytext=(7, 5), textcoords="offset points", color=color, fontsize=9)
-            if line.chosen is not None:
-                axes.plot(line.x[line.chosen], line.y[line.chosen], "o", color=color, markersize=12, fillstyle="none")
-        axes.set(xlabel=x_label, ylabel=y_label, xscale="log" if log_x else "linear")
-        axes.margins(y=0.1)
-        axes.minorticks_off()
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        if len(x_ticks):
-            axes.set_xticks(x_ticks, [f"{tick:g}" for tick in x_ticks])
-        else:
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
-        figure.legend(loc="outside right upper")
-        file = StringIO()
-        figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    svg = file.getvalue()
-    return Markup(svg[svg.index("<svg") :])
+
+    def draw(screen: str) -> str:
+        size, legend = _SCREENS[screen]
+        with rc_context(STYLE | {"svg.hashsalt": screen}):
+            figure = Figure(figsize=size, layout="constrained")
+            axes = figure.subplots()
+            if x_mark is not None:
+                axes.axvline(x_mark, color=GREY, linestyle="--", linewidth=1)
+            if y_mark is not None:
+                axes.axhline(y_mark, color=GREY, linestyle="--", linewidth=1)
+            for line in series:
+                color = axes.plot(line.x, line.y, marker="o", markersize=4, label=line.name)[0].get_color()
+                if len(line.low):
+                    axes.fill_between(line.x, line.low, line.high, color=color, alpha=0.15, linewidth=0)
+                for label, x, y in zip(line.labels, line.x, line.y, strict=False):
+                    axes.annotate(label, (x, y), xytext=(7, 5), textcoords="offset points", color=color, fontsize=9)
+                if line.chosen is not None:
+                    axes.plot(
+                        line.x[line.chosen], line.y[line.chosen], "o", color=color, markersize=12, fillstyle="none"
+                    )
+            axes.set(xlabel=x_label, ylabel=y_label, xscale="log" if log_x else "linear")
+            axes.margins(0.08, 0.1)
+            axes.minorticks_off()
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            if len(x_ticks):
+                axes.set_xticks(x_ticks, [f"{tick:g}" for tick in x_ticks])
+            else:
+                axes.xaxis.set_major_formatter(PercentFormatter(1))
+            figure.legend(loc=legend)
+            file = StringIO()
+            figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+        svg = file.getvalue()
+        return f'<div class="{screen}">{svg[svg.index("<svg") :]}</div>'
+
+    return Markup("".join(map(draw, _SCREENS)))

@@ -27,7 +27,7 @@ def test_every_string_stays_text_and_nothing_is_fetched():
     chart = line_chart([Series(MARKUP, [10, 100], [0.1, 0.2], [0, 0.1], [0.2, 0.3])], "N", "HR", [10, 100], log_x=True)
     section = PageSection(MARKUP, MARKUP, [Bar(MARKUP, 0.5, MARKUP)], chart, PageTable([MARKUP], [[MARKUP]]))
     page = Page(render(MARKUP, MARKUP, MARKUP, [section], {MARKUP: MARKUP}, [MARKUP]))
-    assert page.texts.count(MARKUP) == 14
+    assert page.texts.count(MARKUP) == 15
     assert "svg" in page.tags
     assert not {"b", "script", "link", "img"} & set(page.tags)
     assert all(link.startswith("#") for link in page.links)
@@ -35,6 +35,6 @@ def test_every_string_stays_text_and_nothing_is_fetched():
 
 def test_the_refresh_page_opens_with_the_tails_share():
     rows = diagnostics([summary_of([0, 1, 2])], "cape", 2, RECOMMENDABLE)
-    page = Page(render_refresh("cape", rows, {"Run": "night"}, ["The weight is not tuned."]))
+    page = Page(render_refresh("cape", rows, {"Run": "night"}, ["`cape audit` is due."]))
     assert "Tail items fill 20.0% of the lists, against 0.0% of the backbone's" in page.texts
-    assert {"night", "The weight is not tuned."} <= set(page.texts)
+    assert {"night", "cape audit", " is due."} <= set(page.texts)
