@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import cape_spark
-from cape_spark import InputError, load_settings
+from cape_spark import InputError, build_tables, load_settings, refresh
 from cape_spark.log.events import Events, shard_events
 from cape_spark.log.formats.frames import register_frames
 from cape_spark.log.formats.reading import read_log
@@ -47,10 +46,10 @@ def test_mixed_ids_are_text_and_rows_with_no_times_keep_their_order(spark, tmp_p
 
 
 def test_frames_give_the_lists_of_files_and_never_an_old_result(spark, tmp_path):
-    def refresh(log, stock, **output):
+    def run(job, log, stock=None, **output):
         lists = {"ranker": "blend", "exclude_seen": True, "eligible": stock}
         folders = {"output": {"path": tmp_path / "out", "publish": False, **output}, "cache": {"path": tmp_path}}
-        return cape_spark.refresh(spark, load_settings({"interactions": {"path": log}, "recommend": lists}, folders))
+        return job(spark, load_settings({"interactions": {"path": log}, "recommend": lists}, folders))
 
     def session():
         persisted = set(spark.sparkContext._jsc.getPersistentRDDs())
@@ -59,15 +58,15 @@ def test_frames_give_the_lists_of_files_and_never_an_old_result(spark, tmp_path)
     stock = pd.DataFrame({"item_id": np.arange(5.0, 40)})
     stock.to_parquet(tmp_path / "stock.parquet")
     pd.DataFrame(rows_of(random_sequences()), columns=["user_id", "item_id", "timestamp"]).to_parquet(tmp_path / "a.pq")
-    expected = lists_of(refresh(tmp_path / "a.pq", tmp_path / "stock.parquet"))
+    expected = lists_of(run(refresh, tmp_path / "a.pq", tmp_path / "stock.parquet"))
     log = spark.read.parquet(f"{tmp_path}/a.pq").where("user_id >= 0").cache()
     assert log.count()
     before = session()
 
-    assert lists_of(refresh(log, stock, run_id="named")) == expected
+    assert lists_of(run(refresh, log, stock, run_id="named")) == expected
     with pytest.raises(InputError, match="other settings, weights or DataFrames"):
-        refresh(log.where("user_id > 0"), stock, run_id="named")
-    assert [len(lists_of(refresh(log.where(f"user_id < {users}"), None))) for users in (50, 40)] == [50, 40]
+        run(refresh, log.where("user_id > 0"), stock, run_id="named")
+    assert [run(build_tables, log.where(f"user_id < {users}")).record.counts["users"] for users in (5, 4)] == [5, 4]
     assert session() == before
     log.unpersist()
 

@@ -63,10 +63,10 @@ def test_parquet_needs_no_reader_of_sparks(spark, tmp_path, monkeypatch, files):
     assert Night(spark, write_files(tmp_path, files), "stock").attempt() == ROWS
 
 
-def test_a_delta_table_gives_no_deleted_row(spark, tmp_path):
-    for first in (0, 7):
-        spark.range(first, 8, 1, 1).toDF("item_id").write.format("delta").mode("overwrite").save(f"{tmp_path}/stock")
-    assert Night(spark, tmp_path, "stock").attempt() == [("7", None)]
+def test_a_tables_folder_is_not_taken_for_loose_parquet(spark, tmp_path):
+    write_files(tmp_path, {"stock/part-0.parquet": STOCK, "stock/.hoodie/commit": "1"})
+    with pytest.raises(InputError, match=r"^recommend.eligible: .*old versions of rows"):
+        Night(spark, tmp_path, "stock").attempt()
 
 
 @pytest.mark.parametrize(

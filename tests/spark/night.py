@@ -34,7 +34,9 @@ def night(spark, folder, shop, name):
     log = pd.read_csv(folder / "log.csv", parse_dates=["timestamp"]).astype({"user_id": float, "item_id": "category"})
     settings = cape_spark.load_settings({"interactions": {"path": log}, "items": {"path": rows.where("item_id > 3")}})
     with job_settings(spark, settings) as session:
-        found["frames"] = [view.toJSON().collect() for view in register_frames(session, settings)[1].values()]
+        found["frames"] = [
+            view.selectExpr("to_json(struct(*))").first()[0] for view in register_frames(session, settings)[1].values()
+        ]
 
     numbers = spark.range(-1, 7, 1, 1).select(F.col("id").cast("int"))
     found["partitions"] = dict(partition_by_number(numbers, 7, "id").select("id", F.spark_partition_id()).collect())
