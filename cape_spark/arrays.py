@@ -41,6 +41,11 @@ class Ragged(NamedTuple):
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         return Ragged(offsets_of(lengths), np.fromiter(chain.from_iterable(rows), np.int32))
 
+    @staticmethod
+    def joined(parts: Sequence["Ragged"]) -> "Ragged":
+        lengths = np.concatenate([part.lengths for part in parts])
+        return Ragged(offsets_of(lengths), np.concatenate([part.values for part in parts]))
+
     @property
     def row_count(self) -> int:
         return len(self.offsets) - 1

@@ -1,6 +1,7 @@
 """The trie on the model's device, and how the model's outputs become log-probabilities of its branches."""
 
 import warnings
+from copy import copy
 
 import numpy as np
 import torch
@@ -20,11 +21,7 @@ LOGITS_AT_ONCE = {"cpu": 2**21, "cuda": 2**28}
 class Branches:
     def __init__(self, backbone: Backbone, trie: Trie, template: Template) -> None:
         self.device, self.layers, self.softmax = backbone.device, backbone.layers, backbone.settings.softmax
-        self.depth, self.most_children = trie.depth, trie.most_children.tolist()
-        self.code, self.parent, self.first_item, self.forks, self.first_child, self.leaf = map(
-            self._tensor, (trie.code, trie.parent, trie.first_item, trie.forks, trie.first_child, trie.leaf)
-        )
-        self.nodes = Nodes(self.first_child, self.code, self.first_item)
+        self._follow(trie)
         self.suffix = self._tensor(np.array(template.suffix, np.int64))
         self.codebooks = [self._tensor(trie.codebooks.row(level)).long() for level in range(trie.depth)]
 
@@ -42,6 +39,19 @@ class Branches:
             self._vocabulary_logits = Logits(head)
         else:
             self._codebook_logits = [Logits(head[codebook]) for codebook in self.codebooks]
+
+    def within(self, trie: Trie) -> "Branches":
+        """For a trie that `Trie.within` made of this one's."""
+        branches = copy(self)
+        branches._follow(trie)
+        return branches
+
+    def _follow(self, trie: Trie) -> None:
+        self.depth, self.most_children = trie.depth, trie.most_children.tolist()
+        self.code, self.parent, self.first_item, self.forks, self.first_child, self.leaf = map(
+            self._tensor, (trie.code, trie.parent, trie.first_item, trie.forks, trie.first_child, trie.leaf)
+        )
+        self.nodes = Nodes(self.first_child, self.code, self.first_item)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         """The array on the device. A CPU shares it, read-only or not: nothing here writes to it."""

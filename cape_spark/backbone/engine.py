@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,6 +33,15 @@ class Engine:
         self.template = Template.fit(backbone.settings, backbone.tokenizer, trie)
         with torch.inference_mode():
             self.branches = Branches(backbone, trie, self.template)
+
+    @torch.inference_mode()
+    def within(self, items: np.ndarray) -> "Engine | None":
+        """The engine of a run in which only these ascending items are eligible; None if it could list none."""
+        if (trie := self.trie.within(items)) is None:
+            return None
+        engine = copy(self)
+        engine.trie, engine.branches = trie, self.branches.within(trie)
+        return engine
 
     def search(
         self, requests: Requests, added: int = 0, width: int | None = None, groups: int = 1, penalty: float = 0.0

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -68,9 +68,20 @@ class ModelStage:
             engines[device] = start_engine(backbone, trie, self.recommend)
         return engines[device]
 
-    def search(self, requests: Requests, added: int, *how: Any) -> Iterable["Beams"]:
-        """`Engine.search`, or no beams without a backbone."""
-        return self.engine().search(requests, added, *how) if self.backbone else ()
+    def search(self, requests: Requests, added: int, *how: Any) -> Iterator["Beams"]:
+        """`Engine.search`, within each request's segment. There are no beams without a backbone."""
+        if not (self.backbone and len(requests)):
+            return
+        if requests.segments is None:
+            yield from self.engine().search(requests, added, *how)
+            return
+        whole, segments = self.engine(), self.catalog().segments
+        assert segments
+        for rows in requests.by_segment():
+            engine = whole.within(segments.items(requests.segments[rows[0]]))
+            for beams in engine.search(requests.take(rows), added, *how) if engine else ():
+                beams.requests, beams.rows = requests, rows[beams.rows]
+                yield beams
 
     def run(
         self, spark: SparkSession, title: str, work: Callable[[Input], Result], inputs: Sequence[Input]
@@ -109,10 +120,12 @@ class ModelStage:
             gc.collect()
             torch.cuda.empty_cache()
 
-    def chunk_size(self, spark: SparkSession, requests: int) -> int:
+    def chunk_size(self, spark: SparkSession, requests: int, one_in: int = 1) -> int:
+        """The model runs for about one in `one_in` of the requests."""
         gpus = gpu_slots(spark, self.device)
         fewest, most = _GPU_REQUESTS if gpus else _CPU_REQUESTS
         even = -(-requests // (_CHUNKS_PER_SLOT * (gpus or task_slots(spark))))
+        fewest = min(fewest * one_in, max(fewest, even * _CHUNKS_PER_SLOT // 2))
         return self.recommend.users_per_task or min(max(even, fewest), most)
 
 

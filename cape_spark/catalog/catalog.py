@@ -6,19 +6,21 @@ and stands for any item that neither knows.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from cape_spark.arrays import Ragged
 from cape_spark.catalog.items import read_items
+from cape_spark.catalog.labels import SEGMENT, Segments
 from cape_spark.catalog.semantic_ids import read_ids
 from cape_spark.catalog.trie import Trie, build_trie
 from cape_spark.errors import InputError
-from cape_spark.log.ids import MISSING, IdLookup, as_type, sort_order
+from cape_spark.log.ids import MISSING, IdLookup, as_type, flat, sort_order
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.cache import Cache
+from cape_spark.storage.parquet import read_table
 from cape_spark.storage.paths import StorePath
 
 
@@ -27,6 +29,10 @@ class Catalog(NamedTuple):
     eligible: np.ndarray
     trie: Trie | None
     """None without a backbone."""
+    segments: Segments | None = None
+    """With these, `eligible` and `trie` hold the items of any segment."""
+    attributes: np.ndarray | None = None
+    """`read_attributes`, for the columns of `recommend.max_per` by name."""
 
     @property
     def recommendable(self) -> np.ndarray:
@@ -34,15 +40,19 @@ class Catalog(NamedTuple):
         return self.trie.recommendable if self.trie else self.eligible
 
     def write(self, file: StorePath) -> None:
-        write_bundle(
-            file, self.lookup._asdict() | {"eligible": self.eligible} | (self.trie._asdict() if self.trie else {})
-        )
+        arrays = {"eligible": self.eligible} | ({} if self.attributes is None else {"attributes": self.attributes})
+        for part in (self.lookup, self.trie, self.segments):
+            arrays |= part._asdict() if part else {}
+        write_bundle(file, arrays)
 
     @staticmethod
     def map(file: StorePath, cache: Cache) -> "Catalog":
         arrays = read_bundle(cache.local(file))
-        lookup, eligible = IdLookup(*map(arrays.pop, IdLookup._fields)), arrays.pop("eligible")
-        return Catalog(lookup, eligible, Trie(**arrays) if arrays else None)
+
+        def part(kind: Any) -> Any:
+            return kind(*map(arrays.get, kind._fields)) if kind._fields[0] in arrays else None
+
+        return Catalog(part(IdLookup), arrays["eligible"], part(Trie), part(Segments), arrays.get("attributes"))
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,7 @@ def build_catalog(
     eligible_table: StorePath | None,
     read_tokens: Callable[[], tuple[pa.Array, Ragged]] | None,
     min_id_match: float,
+    has_segments: bool = False,
 ) -> tuple[Catalog, CatalogCounts]:
     """`read_tokens` gives the ids of the items that have a semantic ID, and its tokens for each."""
     logged = read_items(items, "item_id")
@@ -85,6 +96,9 @@ def build_catalog(
     if not eligible.any():
         raise InputError("No item can be recommended: recommend.eligible names none that is known.")
     catalog = Catalog(lookup, eligible, build_trie(tokens, eligible) if read_tokens else None)
+    if eligible_table and has_segments:
+        labelled = read_table(eligible_table, ["item_id", SEGMENT])
+        catalog = catalog._replace(segments=Segments.of(lookup.find(flat(labelled["item_id"])), labelled[SEGMENT]))
     return catalog, CatalogCounts(
         items=len(lookup.ids),
         recommendable_items=int(catalog.recommendable.sum()),

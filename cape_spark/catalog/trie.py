@@ -55,6 +55,17 @@ class Trie(NamedTuple):
         """The items of each of these nodes, ascending."""
         return Ragged(self.leaf_offsets, self.leaf_items).take(leaves - (len(self.first_child) - 1))
 
+    def within(self, items: np.ndarray) -> "Trie | None":
+        """The trie that only these ascending items would give, at a cost that follows their number; None if empty."""
+        items = items[self.recommendable[items]]
+        if not len(items):
+            return None
+        items = items[np.argsort(self.leaf[items], kind="stable")]
+        lineage = [self.leaf[items]]
+        for _ in range(self.depth - 1):
+            lineage.append(self.parent[lineage[-1]])
+        return self._replace(**_link_nodes(items, self.code[np.array(lineage[::-1])], len(self.leaf)))
+
 
 def build_trie(tokens: Ragged, eligible: np.ndarray) -> Trie:
     """Row i of `tokens` holds the token ids of the item with index i, and is empty if it has no semantic ID."""
@@ -64,29 +75,23 @@ def build_trie(tokens: Ragged, eligible: np.ndarray) -> Trie:
     codebooks, codes = _split_levels(tokens)
 
     items = _sort_by_codes(np.flatnonzero(tokens.lengths).astype(np.int32), codebooks, codes)
-    shared = _shared_levels(items, codes)
+    codes = codes[:, items]
+    shared = _shared_levels(codes)
     semantic_id = np.full(len(eligible), PAD, np.int32)
     semantic_id[items] = np.cumsum(shared < len(codes), dtype=np.int32) - 1
     # An ID sorts just before those that extend it.
     nested = items[:-1][(shared[1:] < len(codes)) & (shared[1:] == tokens.lengths[items[:-1]])]
 
-    if not recommendable[items].all():
-        items = items[recommendable[items]]
-        shared = _shared_levels(items, codes)
-    nodes = _link_nodes(items, shared, codes)
-    leaf = np.full(len(eligible), PAD, np.int32)
-    leaf[items] = np.cumsum(shared < len(codes), dtype=np.int32) + (len(nodes["first_child"]) - 2)
+    if not (kept := recommendable[items]).all():
+        items, codes = items[kept], codes[:, kept]
     return Trie(
         token_offsets=tokens.offsets,
         token_values=tokens.values.astype(np.int32, copy=False),
         semantic_id=semantic_id,
-        recommendable=recommendable,
-        leaf=leaf,
         codebook_offsets=offsets_of(np.array([len(codebook) for codebook in codebooks])),
         codebook_values=np.concatenate(codebooks).astype(np.int32),
         nested_item=nested[:1].copy(),
-        leaf_items=items,
-        **nodes,
+        **_link_nodes(items, codes, len(eligible)),
     )
 
 
@@ -118,18 +123,21 @@ def _sort_by_codes(items: np.ndarray, codebooks: list[np.ndarray], codes: np.nda
     return items[np.argsort(keys, kind="stable")]
 
 
-def _shared_levels(items: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """How many leading codes each of the sorted items shares with the one before it."""
-    shared, same = np.zeros(len(items), np.int8), np.ones(len(items) - 1, bool)
+def _shared_levels(codes: np.ndarray) -> np.ndarray:
+    """How many leading codes each of the sorted IDs shares with the one before it."""
+    shared, same = np.zeros(codes.shape[1], np.int8), np.ones(codes.shape[1] - 1, bool)
     for level_codes in codes:
-        in_order = level_codes[items]
-        same &= in_order[1:] == in_order[:-1]
+        same &= level_codes[1:] == level_codes[:-1]
         shared[1:] += same
     return shared
 
 
-def _link_nodes(items: np.ndarray, shared: np.ndarray, codes: np.ndarray) -> dict[str, np.ndarray]:
-    """The trie's arrays over nodes. A node is a run of the sorted items, and begins where they stop sharing it."""
+def _link_nodes(items: np.ndarray, codes: np.ndarray, catalog_size: int) -> dict[str, np.ndarray]:
+    """The arrays that follow from the recommendable items, which are sorted by ID and in step with `codes`.
+
+    A node is a run of those items, and begins where they stop sharing it.
+    """
+    shared = _shared_levels(codes)
     code, parent, first_item = [np.zeros(1, np.int32)], [np.zeros(1, np.int32)], [items.min(keepdims=True)]
     new_id = shared < len(codes)
     forks, child_counts = [np.array([new_id.sum() > 1])], []
@@ -142,11 +150,16 @@ def _link_nodes(items: np.ndarray, shared: np.ndarray, codes: np.ndarray) -> dic
             raise InputError(f"The IDs in backbone.semantic_ids have more than {MAX_NODES:,} distinct prefixes.")
         parent.append(np.cumsum(eldest, dtype=np.int32) + (first_parent - 1))
         first_parent += len(code[-1])
-        code.append(level_codes[items[starts]])
+        code.append(level_codes[starts])
         first_item.append(np.minimum.reduceat(items, starts))
         forks.append(np.add.reduceat(new_id, starts, dtype=np.int32) > 1)
         child_counts.append(np.diff(np.flatnonzero(eldest), append=len(starts)).astype(np.int32))
+    leaf = np.full(catalog_size, PAD, np.int32)
+    leaf[items] = np.cumsum(new_id, dtype=np.int32) + (first_parent - 1)
     return {
+        "recommendable": leaf != PAD,
+        "leaf": leaf,
+        "leaf_items": items,
         "code": np.concatenate(code),
         "parent": np.concatenate(parent),
         "first_item": np.concatenate(first_item),

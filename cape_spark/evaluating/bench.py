@@ -20,6 +20,7 @@ from cape_spark.ranking.pooling import Recipe
 from cape_spark.ranking.rankers.ranker import Learner
 from cape_spark.ranking.sources import lightgcn
 from cape_spark.ranking.tables import Tables, map_tables
+from cape_spark.runs.audience import for_listed_users
 from cape_spark.runs.job import Job
 from cape_spark.runs.model import check_model, make_chunks, prepare_model
 from cape_spark.spark.tasks import run_tasks, task_slots
@@ -108,6 +109,8 @@ class Bench:
     def _requests(self, role: Role, stage: ModelStage) -> list[StorePath]:
         job, split, sample, name = self.job, self.split, self._sample, role.name.lower()
         plan = RequestPlan(stage.lookup, stage.recommend, split, role, lambda ids, _: sample.holds(ids), split.clock)
+        if job.record.measures.segments:  # a user with no segment would get no list
+            plan, _ = for_listed_users(job, plan, stage, f"{name}-users")
         about = self.events.counts.users if split.name == "last-two" else self.events.counts.events / 10
         size = stage.chunk_size(job.spark, int(about * sample.share))
         chunks, counts = make_chunks(job, name, self.events, plan, size, [job.run.work / f"{name}-work"])

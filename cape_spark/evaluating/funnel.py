@@ -53,9 +53,12 @@ def count_funnel(inputs: Inputs, requests: Requests, targets: Targets, pool: Poo
     in_beam = is_tail & is_known & (pool.beam().items[owners] == items[:, None]).any(axis=1)
     listed = in_beam & (backbone_items(pool, k)[owners] == items[:, None]).any(axis=1)
     is_seen = Ragged(np.searchsorted(owners, np.arange(len(requests) + 1)), np.maximum(items, 0)).within(requests.seen)
-    in_reach = is_known & inputs.recommendable[items] & ~is_seen & pool.has_beam[owners]
+    in_reach, best = is_known & ~is_seen & pool.has_beam[owners], np.empty((len(requests), RECOVERY_DEPTH), np.int32)
+    for rows, narrow, batch in inputs.by_segment(requests):
+        own = targets.of(rows)[0]
+        in_reach[own] &= narrow.recommendable[items[own]]
+        best[rows] = by_users(narrow, batch, np.empty((len(rows), 0), np.int32), RECOVERY_DEPTH)
     pruned = is_tail & in_reach & ~in_beam
-    best = by_users(inputs, requests, np.empty((len(requests), 0), np.int32), RECOVERY_DEPTH)
     recovered = pruned & (best[owners] == items[:, None]).any(axis=1)
     marks = (targets.is_repeat, is_tail, is_tail & ~in_beam & ~pruned, in_beam, listed, pruned, recovered)
     return Funnel(len(items), *(int(mark.sum()) for mark in marks)), pruned

@@ -12,6 +12,7 @@ from cape_spark.errors import InputError
 from cape_spark.evaluating.tuning import RULES, Rule, by_the_paper, most_hits
 from cape_spark.log.histories import HALF_LIVES, Requests
 from cape_spark.ranking.baselines import plain, rerankers
+from cape_spark.ranking.caps import depth
 from cape_spark.ranking.inputs import Inputs, Needs
 from cape_spark.ranking.lists import top_items
 from cape_spark.ranking.pool import Origin, Pool
@@ -27,7 +28,7 @@ from cape_spark.settings import Settings
 from cape_spark.settings.lists import RANKERS, RecommendSettings
 
 Lister = Callable[[Parameters], list[np.ndarray]]
-"""Gives the listed items, [requests, top_k]: once, or once a seed for a method that is measured over several."""
+"""Gives the ranked items, [requests, `depth`]: once, or once a seed for a method that is measured over several."""
 Ranking = Callable[[Inputs, Requests, Pool], Lister]
 
 BACKBONE, COUNTS_ONLY = "backbone", "counts-only"
@@ -53,7 +54,7 @@ class Method:
     def of(ranker: Ranker, rule: Rule = by_the_paper) -> "Method":
         def ranking(inputs: Inputs, requests: Requests, pool: Pool) -> Lister:
             scorer, settings = ranker.scorer(inputs, requests, pool), ranker.settings
-            return lambda chosen: [top_items(pool, scorer(chosen).score, settings.top_k, settings.lock_first)]
+            return lambda chosen: [top_items(pool, scorer(chosen).score, depth(settings, pool), settings.lock_first)]
 
         about = ranker.about + ", with no backbone" * (not ranker.has_backbone)
         about += ", place 1 unlocked" * (ranker.has_backbone and not ranker.settings.lock_first)
@@ -102,10 +103,11 @@ def all_methods(settings: RecommendSettings, rule: Rule = by_the_paper, has_back
 def _baselines(settings: RecommendSettings) -> dict[str, Method]:
     def counts(inputs: Inputs, requests: Requests, pool: Pool) -> Lister:
         score = plain.count_scores(inputs, requests, pool)
-        return lambda chosen: [top_items(pool, score(chosen), settings.top_k, False)]
+        return lambda chosen: [top_items(pool, score(chosen), depth(settings, pool), False)]
 
     baseline = partial(Method, needs=Needs.HEAD | Needs.TIMING, rule=most_hits)
-    sellers, again = (partial(recipe, settings.top_k) for recipe in (plain.best_sellers_recipe, plain.buy_again_recipe))
+    size = settings.top_k + (settings.beam_width + settings.expansion) * bool(settings.max_per)  # caps pass some over
+    sellers, again = (partial(recipe, size) for recipe in (plain.best_sellers_recipe, plain.buy_again_recipe))
     half_lives = [plain.HalfLife(days) for days in (np.inf, *SALES_HALF_LIVES)]
     mixes = [plain.Counts(*point) for point in product(plain.COUNTS, (0.0, -0.05, -0.15, -0.4, -0.7, 0.25, 0.5, 1.0))]
     methods = {
@@ -118,11 +120,7 @@ def _baselines(settings: RecommendSettings) -> dict[str, Method]:
 
 def _of_the_paper(cape: Method, settings: RecommendSettings) -> dict[str, Method]:
     """Its baselines and ablations."""
-    width, top_k, like_cape = (
-        settings.beam_width + settings.expansion,
-        settings.top_k,
-        partial(replace, cape, ranker=None),
-    )
+    width, like_cape = settings.beam_width + settings.expansion, partial(replace, cape, ranker=None)
     wide, untuned = Recipe(search=Search(width)), partial(Method, ranking=_by_log_prob)
 
     def adding(propose: Propose) -> Recipe:
@@ -134,17 +132,19 @@ def _of_the_paper(cape: Method, settings: RecommendSettings) -> dict[str, Method
     def plus(term: Callable[[Inputs, Requests, np.ndarray], np.ndarray]) -> Ranking:
         def ranking(inputs: Inputs, requests: Requests, pool: Pool) -> Lister:
             values = term(inputs, requests, pool.items)
-            return lambda chosen: [top_items(pool, pool.log_prob + chosen.weight * values, top_k, True)]
+            return lambda chosen: [top_items(pool, pool.log_prob + chosen.weight * values, depth(settings, pool), True)]
 
         return ranking
 
     def mmr(inputs: Inputs, requests: Requests, pool: Pool) -> Lister:
         assert inputs.trie
         tokens = inputs.trie.tokens
-        return lambda chosen: [rerankers.mmr(pool, tokens, chosen.weight, top_k)]
+        return lambda chosen: [rerankers.mmr(pool, tokens, chosen.weight, depth(settings, pool))]
 
     def xquad(inputs: Inputs, requests: Requests, pool: Pool) -> Lister:
-        return lambda chosen: [rerankers.xquad(pool, requests, inputs.tables.head_size, chosen.weight, top_k)]
+        return lambda chosen: [
+            rerankers.xquad(pool, requests, inputs.tables.head_size, chosen.weight, depth(settings, pool))
+        ]
 
     def shuffled(inputs: Inputs, requests: Requests, pool: Pool) -> Lister:
         """Reading W under other names is reading a W whose ids are shuffled."""
@@ -154,7 +154,7 @@ def _of_the_paper(cape: Method, settings: RecommendSettings) -> dict[str, Method
             history, items = (rerankers.shuffled(part, inputs.tables, seed) for part in (requests.history, pool.items))
             evidence = cape.ranker.evidence(inputs.tables, Requests(history, requests.seen), items)
             scorers.append(Cape.scorer_of(pool, evidence))
-        return lambda chosen: [top_items(pool, scorer(chosen).score, top_k, True) for scorer in scorers]
+        return lambda chosen: [top_items(pool, scorer(chosen).score, depth(settings, pool), True) for scorer in scorers]
 
     frequency = plus(lambda inputs, _, items: rerankers.unpopularity(inputs.tables, items))
     ncp = plus(lambda inputs, requests, items: rerankers.user_evidence(inputs.tables, requests, items))
@@ -178,9 +178,9 @@ def _of_the_paper(cape: Method, settings: RecommendSettings) -> dict[str, Method
 
 
 def _by_log_prob(inputs: Inputs, requests: Requests, pool: Pool) -> Lister:
-    return lambda _: [top_items(pool, pool.log_prob, inputs.settings.top_k, lock_first=True)]
+    return lambda _: [top_items(pool, pool.log_prob, depth(inputs.settings, pool), lock_first=True)]
 
 
 def _in_order(inputs: Inputs, requests: Requests, pool: Pool) -> Lister:
     places = np.broadcast_to(-np.arange(pool.items.shape[1]), pool.items.shape)
-    return lambda _: [top_items(pool, places, inputs.settings.top_k, lock_first=False)]
+    return lambda _: [top_items(pool, places, depth(inputs.settings, pool), lock_first=False)]

@@ -10,6 +10,7 @@ from cape_spark.arrays import PAD
 from cape_spark.evaluating.methods import Lister, Method
 from cape_spark.evaluating.metrics import Groups, gains_of, ranks_of
 from cape_spark.log.chunks import Chunk, Targets
+from cape_spark.ranking.caps import capped_items
 from cape_spark.ranking.exposure import add_exposures, exposure_of
 from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.pool import Pool
@@ -48,7 +49,7 @@ def score_chunk(
     pools: Mapping[Recipe, Pool],
     with_exposure: bool,
 ) -> Outcomes:
-    """Without exposure, only the requests whose pools hold a target are ranked: the rest miss at any parameters."""
+    """Without exposure or fillers, a request is ranked only if its pool holds a target: the rest miss anyway."""
     requests, targets, everyone = chunk.requests, chunk.targets, np.arange(len(chunk.requests))
     groups = Groups(chunk.users[targets.owners], targets.items, inputs.tables.head_size, len(inputs.tables.events))
 
@@ -56,7 +57,9 @@ def score_chunk(
     def in_play(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
         """The rows to rank, and whether each target is in its pool."""
         ranks = target_ranks(inputs, pools[recipe].items, everyone, targets)
-        return everyone if with_exposure else np.unique(targets.owners[ranks[1] > 0]), ranks[0] > 0
+        return everyone if with_exposure or inputs.settings.max_per else np.unique(targets.owners[ranks[1] > 0]), ranks[
+            0
+        ] > 0
 
     @cache
     def lister(name: str, recipe: Recipe) -> Lister:
@@ -66,6 +69,8 @@ def score_chunk(
     def measure(name: str, parameters: Parameters) -> tuple[np.ndarray, list[np.ndarray]]:
         recipe = methods[name].recipe(parameters)
         (rows, in_pool), runs = in_play(recipe), lister(name, recipe)(parameters)
+        if inputs.settings.max_per:
+            runs = [capped_items(inputs, requests, recipe, run) for run in runs]
         gains = [gains_of(target_ranks(inputs, run, rows, targets), in_pool, inputs.settings.top_k) for run in runs]
         return np.mean(gains, axis=0), runs
 

@@ -1,7 +1,7 @@
 """The tasks for one held-out split: make each chunk's pools, fit on them, rank and measure them, and sum up."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
@@ -63,7 +63,7 @@ class SplitTasks:
     def make_pools(self, number: int) -> None:
         chunk, inputs = Chunk.read(self.chunks[number]), self._inputs()
         # A pool that lacks its targets misses however it is ranked, so tuning need not have its added items scored.
-        wanted = None if self.is_test else partial(can_hit, inputs, chunk.targets)
+        wanted = None if self.is_test or inputs.settings.max_per else partial(can_hit, inputs, chunk.targets)
         saved, start = {"lost_at": np.ones(len(chunk.targets.items), np.int32)}, perf_counter()
         for search in dict.fromkeys(recipe.search for recipe in self.recipes):
             recipes = [recipe for recipe in self.recipes if recipe.search == search]
@@ -130,7 +130,7 @@ class SplitTasks:
         if self.lightgcn:
             saved = read_bundle(self.stage.cache.local(self.lightgcn))
             vectors = saved["items"], saved["vectors"]
-        return Inputs(self.tables(), catalog.eligible, self.stage.recommend, catalog.trie, self.seed, vectors)
+        return replace(Inputs.of(self.tables(), catalog, self.stage.recommend), seed=self.seed, lightgcn=vectors)
 
     def _read_pools(self, number: int) -> tuple[dict[Recipe, Pool], dict[str, np.ndarray]]:
         saved = read_bundle(self.pools / str(number))

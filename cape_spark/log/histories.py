@@ -1,5 +1,6 @@
 """Requests for a list: what a user had done by some moment."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,6 +40,8 @@ class Requests:
     """int32, distinct and ascending: the items that may not be listed. Rows are empty without `exclude_seen`."""
     past: Past | None = None
     """Only for the rankers that ask for it."""
+    segments: np.ndarray | None = None
+    """int32: whose items each request may list, in a run with segments."""
 
     def __len__(self) -> int:
         return len(self.history)
@@ -49,7 +52,30 @@ class Requests:
         return self.history.astype(np.uint64) @ multipliers
 
     def take(self, rows: np.ndarray) -> "Requests":
-        return Requests(self.history[rows], self.seen.take(rows), self.past and self.past.take(rows))
+        segments = None if self.segments is None else self.segments[rows]
+        return Requests(self.history[rows], self.seen.take(rows), self.past and self.past.take(rows), segments)
+
+    def by_segment(self, rows: np.ndarray | None = None) -> list[np.ndarray]:
+        """These rows, by default all, in one group for each segment that has any."""
+        rows = np.arange(len(self)) if rows is None else rows
+        if self.segments is None or not len(rows):
+            return [rows] if len(rows) else []
+        rows = rows[np.argsort(self.segments[rows], kind="stable")]
+        return np.split(rows, np.flatnonzero(np.diff(self.segments[rows])) + 1)
+
+    @staticmethod
+    def joined(parts: Sequence["Requests"]) -> "Requests":
+        pasts, past = [part.past for part in parts if part.past], None
+        if pasts:
+            items, warmth, age = zip(*pasts, strict=True)
+            past = Past(Ragged.joined(items), np.concatenate(warmth), np.concatenate(age))
+        segments = [part.segments for part in parts if part.segments is not None]
+        return Requests(
+            np.concatenate([part.history for part in parts]),
+            Ragged.joined([part.seen for part in parts]),
+            past,
+            np.concatenate(segments) if segments else None,
+        )
 
 
 class Histories:

@@ -19,6 +19,9 @@ class Lists:
     cooccurrence: np.ndarray  # float32
     origin: np.ndarray  # int8
 
+    def take(self, rows: np.ndarray) -> "Lists":
+        return Lists(*(values[rows] for values in vars(self).values()))
+
 
 def top_lists(pool: Pool, score: np.ndarray, cooccurrence: np.ndarray, top_k: int, lock_first: bool) -> Lists:
     """The best of each pool by score, then ℓ, then index. A fallback pool scores 0 and keeps its order."""

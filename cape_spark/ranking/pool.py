@@ -17,6 +17,8 @@ class Origin(IntEnum):
     POPULAR = 2
     BEST_SELLER = 3
     PAST = 4
+    FILLER = 5
+    """In no pool: it ends a list that `recommend.max_per` left short."""
 
 
 class Pool(NamedTuple):

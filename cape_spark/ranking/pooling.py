@@ -1,7 +1,7 @@
 """From beams and candidate sources to scored pools."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ from cape_spark.log.histories import Requests
 from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.lists import by_log_prob
 from cape_spark.ranking.pool import Origin, Pool
-from cape_spark.ranking.sources.popularity import best_sellers, most_popular
+from cape_spark.ranking.sources.popularity import USUAL_HALF_LIFE, best_sellers
 
 Propose = Callable[[Inputs, Requests, np.ndarray, int], np.ndarray]
 """From a batch, the items that its pools hold already and a count, to int32 [requests, count] more, best first.
@@ -49,20 +49,38 @@ class Recipe(NamedTuple):
     def allowed(self, inputs: Inputs) -> np.ndarray:
         return inputs.eligible if self.standalone else inputs.recommendable
 
+    @property
+    def half_life(self) -> float:
+        """Of the best-sellers that it falls back on."""
+        return USUAL_HALF_LIFE if self.standalone else np.inf
+
     def fallback(self, inputs: Inputs, requests: Requests) -> np.ndarray:
-        """The lists for requests that nothing is known of."""
-        propose = best_sellers if self.standalone else most_popular
+        """The lists for requests of one segment that nothing is known of."""
         nothing = np.empty((len(requests), 0), np.int32)
-        return propose(_as_seen_by(self, inputs), requests, nothing, inputs.settings.top_k)
+        return best_sellers(_as_seen_by(self, inputs), requests, nothing, inputs.settings.top_k, self.half_life)
 
 
 class Beams(Protocol):
-    """The backbone's beams for some rows of a batch of requests."""
+    """The backbone's beams for some rows of a batch of requests, all of one segment."""
 
     rows: np.ndarray
     items: np.ndarray
 
     def score(self, items: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass
+class ScoredBeams:
+    """Beams of an earlier night, for one recipe, with what its scored sources proposed then and ℓ of both."""
+
+    rows: np.ndarray
+    items: np.ndarray
+    added: np.ndarray
+    log_probs: np.ndarray
+    """For the places of `items`, and then those of `added`."""
+
+    def score(self, items: np.ndarray) -> np.ndarray:
+        return self.log_probs
 
 
 def scored_count(recipes: Iterable[Recipe]) -> int:
@@ -85,18 +103,20 @@ def make_pools(
     without_beam = np.ones(len(requests), bool)
     for beams in batches:
         without_beam[beams.rows] = False
-        pools = _on_beams(inputs, requests.take(beams.rows), recipes, beams, wanted)
-        for own, pool in zip(parts, pools, strict=True):
+        batch = requests.take(beams.rows)
+        pools = _on_beams(inputs.of_segment(batch), batch, recipes, beams, wanted) if len(batch) else []
+        for own, pool in zip(parts, pools, strict=False):
             own.append((beams.rows, pool))
 
     is_known = ((requests.history != PAD) & (requests.history < len(inputs.tables.events))).any(axis=1)
     for own, recipe in zip(parts, recipes, strict=True):
-        if len(rows := np.flatnonzero(without_beam & is_known & recipe.standalone)):
-            added = _propose(inputs, requests.take(rows), recipe, np.empty((len(rows), 0), np.int32))
+        has_sources = is_known & recipe.standalone
+        for rows, narrow, batch in inputs.by_segment(requests, np.flatnonzero(without_beam & has_sources)):
+            added = _propose(narrow, batch, recipe, np.empty((len(rows), 0), np.int32))
             origins = (source.origin for source in recipe.sources)
             own.append((rows, Pool.side_by_side(list(map(Pool.of, added, origins)))))
-        if len(rows := np.flatnonzero(without_beam & ~(is_known & recipe.standalone))):
-            own.append((rows, Pool.of(recipe.fallback(inputs, requests.take(rows)), Origin.POPULAR, 0)))
+        for rows, narrow, batch in inputs.by_segment(requests, np.flatnonzero(without_beam & ~has_sources)):
+            own.append((rows, Pool.of(recipe.fallback(narrow, batch), Origin.POPULAR, 0)))
     pools = [Pool.gathered(len(requests), own) for own in parts]
     return [pool.first(recipe.most) if recipe.most else pool for pool, recipe in zip(pools, recipes, strict=True)]
 
@@ -108,7 +128,8 @@ def _on_beams(
     beams: Beams,
     wanted: Callable[[np.ndarray, np.ndarray], np.ndarray] | None,
 ) -> list[Pool]:
-    added = [_propose(inputs, requests, recipe, beams.items) for recipe in recipes]
+    kept = beams.added if isinstance(beams, ScoredBeams) else None
+    added = [_propose(inputs, requests, recipe, beams.items, kept) for recipe in recipes]
     for own in added if wanted else ():
         is_spared = ~wanted(beams.rows, np.hstack([beams.items, *own]))  # type: ignore[misc]
         for items in own:
@@ -127,10 +148,19 @@ def _on_beams(
     return [Pool.side_by_side([beam, *starmap(part, own)]) for own in paired]
 
 
-def _propose(inputs: Inputs, requests: Requests, recipe: Recipe, beam: np.ndarray) -> list[np.ndarray]:
+def _propose(
+    inputs: Inputs, requests: Requests, recipe: Recipe, beam: np.ndarray, kept: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """`kept` stands in for the scored sources, as new items of theirs would need the model."""
     inputs, held = _as_seen_by(recipe, inputs), [beam]
     for source in recipe.sources:
-        held.append(source.propose(inputs, requests, np.hstack(held), source.most))
+        if kept is None or not source.scored:
+            held.append(source.propose(inputs, requests, np.hstack(held), source.most))
+            continue
+        items, kept = np.split(kept, [source.most], axis=1)
+        for earlier in held[1:]:
+            items = np.where((items[:, :, None] == earlier[:, None]).any(axis=2), PAD, items)
+        held.append(items)
     return held[1:]
 
 

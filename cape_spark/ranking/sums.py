@@ -1,4 +1,4 @@
-"""Sums of a history's rows of a table: the two kernels that every ranker is made of.
+"""Sums of a history's rows of a table: the kernels that every ranker is made of.
 
 They work in a small hash table whose size follows the rows that one request reads, never the catalog. Sums are float64,
 so whole counts stay exact.
@@ -50,6 +50,29 @@ def sums_at(table: Table, mix: Mix, items: np.ndarray) -> np.ndarray:
         for slot in slots:
             keys[slot] = PAD
     return result
+
+
+@compiled
+def strongest_rows(table: Table, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """For each of a request's `items`, the last of its `rows` with the largest count for it; `PAD` if none has any."""
+    keys = np.full(_power_of_two(32 * items.shape[1]), PAD, np.int32)
+    places, counts = np.empty(len(keys), np.int32), np.empty(items.shape[1], np.int32)
+    slots, best = np.empty(items.shape[1], np.uint64), np.full(items.shape, PAD, np.int32)
+    for request in range(len(items)):
+        sought = 0
+        for place, item in enumerate(items[request]):
+            if item != PAD:
+                slots[sought] = slot = _slot(keys, item)
+                keys[slot], places[slot], counts[place] = item, place, 0
+                sought += 1
+        for row in rows[request, : rows.shape[1] if sought else 0]:
+            for entry in range(*_span(table, row)):
+                slot = _slot(keys, table.neighbors[entry])
+                if keys[slot] != PAD and table.counts[entry] >= counts[places[slot]]:
+                    counts[places[slot]], best[request, places[slot]] = table.counts[entry], row
+        for slot in slots[:sought]:
+            keys[slot] = PAD
+    return best
 
 
 @compiled

@@ -2,20 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from cape_spark.backbone.stage import ModelStage
 from cape_spark.catalog.catalog import CatalogCounts
-from cape_spark.catalog.semantic_ids import read_ids
 from cape_spark.errors import InputError
 from cape_spark.log.chunks import RequestPlan
 from cape_spark.log.events import Events
-from cape_spark.log.ids import MISSING, IdLookup
 from cape_spark.log.splits import Split, clock_of
 from cape_spark.ranking.exposure import Diagnostic
 from cape_spark.ranking.inputs import Needs
@@ -23,10 +20,13 @@ from cape_spark.ranking.rankers.ranker import Ranker
 from cape_spark.ranking.tables import ITEMS, map_tables
 from cape_spark.recommending.reach import Reach, measure_reach, sample_lists
 from cape_spark.recommending.report import render_refresh
+from cape_spark.recommending.reuse import Reuse, plan_reuse, reuse_notes
+from cape_spark.recommending.stored_pools import POOLS
 from cape_spark.recommending.tasks import ListMaker, kernel_notes
 from cape_spark.recommending.titles import keep_titles
 from cape_spark.recommending.upkeep import check_tuning, what_is_due
 from cape_spark.recommending.validity import FAULTS
+from cape_spark.runs.audience import for_listed_users, user_keys
 from cape_spark.runs.job import Job, run_job
 from cape_spark.runs.model import check_model, make_chunks, prepare_model
 from cape_spark.runs.output import Output, group_of
@@ -35,7 +35,6 @@ from cape_spark.runs.record import DIAGNOSTICS, POPULAR, RECOMMENDATIONS, Record
 from cape_spark.settings import Settings
 from cape_spark.spark.session import path_for
 from cape_spark.spark.tasks import run_tasks
-from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.fingerprints import fingerprint
 from cape_spark.storage.parquet import parts_of
 from cape_spark.storage.paths import StorePath
@@ -45,7 +44,7 @@ from cape_spark.tables.job import settings_for, tables_stage, with_tables_for
 SECTIONS = {"backbone", "recommend"}
 _NOT_OF_THE_RECIPE = {
     "backbone": {"path", "semantic_ids", "batch_size"},
-    "recommend": {"users", "eligible", "users_per_task"},
+    "recommend": {"users", "eligible", "users_per_task", "reuse_nights"},
     "tables": {"path", "events_per_task"},
 }
 
@@ -99,11 +98,12 @@ def recommend_stage(job: Job, ranker: Ranker, events: Events, tables: Run, head_
     stage, catalog = prepare_model(job, tables.folder / ITEMS)
     check_model(job, events, Split(), stage)
     receipts = job.run.work / "receipts"
-    plan, chunks, skipped = _request_lists(job, ranker, events, stage, catalog, [receipts, lists])
+    reuse = plan_reuse(job, ranker)
+    plan, chunks, skipped = _request_lists(job, ranker, events, stage, catalog, reuse, [receipts, lists])
 
     needs = ranker.needs
     mapped = partial(map_tables, tables.folder, head_size, Needs.HEAD in needs, job.cache, Needs.TIMING in needs)
-    maker = ListMaker(stage, ranker, mapped, chunks, job.run.folder, receipts)
+    maker = ListMaker(stage, ranker, mapped, chunks, job.run.folder, receipts, reuse)
     waiting = unfinished(chunks, receipts, lists)
     workers = Counter(stage.run(spark, "Recommending", maker.make_lists, waiting))
     if lost := unfinished(chunks, receipts, lists):
@@ -112,6 +112,7 @@ def recommend_stage(job: Job, ranker: Ranker, events: Events, tables: Run, head_
 
     keep_titles(job)
     record.tables += [RECOMMENDATIONS, POPULAR, DIAGNOSTICS]
+    record.files += [POOLS] if reuse else []
     record.counts |= {
         "chunks": len(chunks),
         "chunks_resumed": len(chunks) - len(waiting),
@@ -119,48 +120,42 @@ def recommend_stage(job: Job, ranker: Ranker, events: Events, tables: Run, head_
         "faulty_lists": {fault: lists for fault, lists in zip(FAULTS, faults, strict=True) if lists},
     }
     reach = _measure(job, ranker, events, stage, catalog, plan, tables.record)
-    notes = [*_passed_over(reach, skipped["users_without_events"]), *what_is_due(job, reach, tables.record)]
-    notes[:0] = kernel_notes(workers)
+    notes = [
+        *kernel_notes(workers),
+        *reuse_notes(job, {row.metric: row.value for row in rows}),
+        *_passed_over(reach, skipped),
+        *what_is_due(job, reach, tables.record),
+    ]
     _report(job, rows, ", ".join(sorted({worker.device for worker in workers})), notes)
 
 
 def _request_lists(
-    job: Job, ranker: Ranker, events: Events, stage: ModelStage, catalog: CatalogCounts, results: list[StorePath]
+    job: Job,
+    ranker: Ranker,
+    events: Events,
+    stage: ModelStage,
+    catalog: CatalogCounts,
+    reuse: Reuse | None,
+    results: list[StorePath],
 ) -> tuple[RequestPlan, list[StorePath], dict[str, int]]:
     """The chunks of users to serve, and how many users, items and rows were passed over for each reason."""
     past = clock_of(events, job.settings, job.log) if Needs.TIMING in ranker.needs else None
-    plan, wanted = RequestPlan(stage.lookup, stage.recommend, Split(), past=past), events.counts.users
+    plan = RequestPlan(stage.lookup, stage.recommend, Split(), past=past, key=user_keys if reuse else None)
+    wanted, without_items = events.counts.users, 0
     if stage.recommend.users:
-        plan, wanted = _for_listed_users(job, plan, job.copies["users"])
-    size = stage.chunk_size(job.spark, min(wanted, events.counts.users))
+        plan, (wanted, without_items) = for_listed_users(job, plan, stage)
+    size = stage.chunk_size(job.spark, min(wanted, events.counts.users), reuse.nights if reuse and reuse.parts else 1)
     chunks, counts = make_chunks(job, "requests", events, plan, size, results)
     if not chunks:
         raise InputError("None of the ids in recommend.users has an event in the log.")
     skipped = {
         "users_without_events": wanted - counts.requests if stage.recommend.users else counts.without_history,
+        **({"users_without_items": without_items} if job.record.measures.segments else {}),
         "bad_rows": events.counts.bad_rows,
         "duplicate_rows": events.counts.duplicate_rows,
         **{key: count for key, count in asdict(catalog).items() if key not in ("items", "recommendable_items")},
     }
     return plan, chunks, skipped
-
-
-def _for_listed_users(job: Job, plan: RequestPlan, table: StorePath) -> tuple[RequestPlan, int]:
-    """The plan for the users in the table alone, and how many they are."""
-    saved, cache = job.run.work / "users.arrow", job.cache
-
-    def save(file: StorePath) -> int:
-        lookup = IdLookup.of(read_ids(table, "user_id"))
-        write_bundle(file, lookup._asdict())
-        return len(lookup.ids)
-
-    def is_listed(user_ids: pa.Array, _: np.ndarray) -> np.ndarray:
-        return IdLookup(**read_bundle(cache.local(saved))).find(user_ids) != MISSING
-
-    count = job.run.step(
-        "users", int, lambda: run_tasks(job.spark, "Reading recommend.users", save, [saved])[0], [saved]
-    )
-    return replace(plan, pick=is_listed), count
 
 
 def _measure(
@@ -190,15 +185,17 @@ def _measure(
     return reach
 
 
-def _passed_over(reach: Reach, users: int) -> Iterator[str]:
+def _passed_over(reach: Reach, skipped: dict[str, int]) -> Iterator[str]:
     if reach.unrecommendable_items or reach.recent_unrecommendable:
         yield (
             f"{reach.unrecommendable_items:,} of {reach.unrecommendable_items + reach.recommendable_items:,} items "
             "cannot be recommended, as they are not eligible or have no semantic ID. Items that cannot be "
             f"recommended have {reach.recent_unrecommendable:.1%} of recent events."
         )
-    if users:
+    if users := skipped["users_without_events"]:
         yield f"{users:,} users get no list, as they have no event that counts. Serve them `popular`."
+    if users := skipped.get("users_without_items", 0):
+        yield f"{users:,} users get no list, as recommend.eligible has no known item in their segment."
 
 
 def _report(job: Job, rows: list[Diagnostic], devices: str, notes: list[str]) -> None:

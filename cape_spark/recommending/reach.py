@@ -56,7 +56,7 @@ def measure_reach(
     since = newest - RECENT_DAYS * 86_400 * Clock.of(newest, "UTC").ticks_per_second
 
     def look(file: StorePath) -> tuple[np.ndarray, np.ndarray, SampledUsers]:
-        shard, (lookup, eligible, trie), listable = Shard.read(file), catalog(), allowed()
+        shard, (lookup, eligible, trie, *_), listable = Shard.read(file), catalog(), allowed()
         found = lookup.find(shard.item_ids)
         found = np.where(found == MISSING, len(lookup.ids), found)
         counted = shard.by_user(np.arange(len(shard.items)), shard.counted)

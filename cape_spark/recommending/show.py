@@ -17,6 +17,7 @@ _REASONS = {
     "cooccurrence": "added by co-occurrence",
     "best_seller": "a recent best-seller",
     "past": "the user had it before",
+    "filler": "popular; recommend.max_per left room for it",
     "popular": "popular; the history has no item that is known",
 }
 _NUMBERS = ("score", "log_prob", "cooccurrence")

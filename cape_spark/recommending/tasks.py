@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -11,15 +12,21 @@ import pyarrow as pa
 
 from cape_spark.arrays import PAD, Ragged
 from cape_spark.backbone.stage import ModelStage
+from cape_spark.catalog.labels import SEGMENT
 from cape_spark.log.chunks import Chunk
 from cape_spark.log.histories import Requests
+from cape_spark.ranking.caps import capped_items
 from cape_spark.ranking.exposure import Diagnostic
 from cape_spark.ranking.inputs import Inputs
-from cape_spark.ranking.pool import Origin
+from cape_spark.ranking.lists import Lists
+from cape_spark.ranking.pool import Origin, Pool
 from cape_spark.ranking.pooling import make_pools, scored_count
 from cape_spark.ranking.rankers.ranker import Ranker
+from cape_spark.ranking.reasons import reasons
 from cape_spark.ranking.tables import Tables
 from cape_spark.recommending.diagnostics import Summary, diagnostics, summarize
+from cape_spark.recommending.reuse import Reuse, ReuseCounts
+from cape_spark.recommending.stored_pools import POOLS, Part, write_index
 from cape_spark.recommending.validity import count_faults
 from cape_spark.runs.record import DIAGNOSTICS, POPULAR, RECOMMENDATIONS
 from cape_spark.spark.devices import assigned_gpu
@@ -58,16 +65,21 @@ class ListMaker:
     chunks: list[StorePath]
     folder: StorePath
     receipts: StorePath
+    reuse: Reuse | None = None
 
     def make_lists(self, number: int) -> Worker:
         chunk, inputs, lookup = Chunk.read(self.chunks[number]), self._inputs(), self.stage.lookup()
-        recipe = self.ranker.recipe
-        (pool,) = make_pools(
-            inputs, chunk.requests, [recipe], self.stage.search(chunk.requests, scored_count([recipe]))
-        )
-        lists = self.ranker.rank(inputs, chunk.requests, pool)
+        requests, recipe, receipt = chunk.requests, self.ranker.recipe, {}
+        if self.reuse:
+            pool, scored, counts = self.reuse.make_pools(self.stage, self.ranker, inputs, chunk)
+            part = scored.write(self.folder / POOLS, number, lookup)
+            receipt = {"reuse": np.array(counts), "part": np.array(part, np.uint64)}
+        else:
+            (pool,) = make_pools(inputs, requests, [recipe], self.stage.search(requests, scored_count([recipe])))
+        lists = self.ranker.rank(inputs, requests, pool)
 
         users, places = listed = np.nonzero(lists.items != PAD)
+        because = reasons(inputs.tables, requests, lists)[listed]
         rows = {
             "user_id": chunk.user_ids.take(users),
             "rank": (places + 1).astype(np.int32),
@@ -77,12 +89,11 @@ class ListMaker:
             "cooccurrence": lists.cooccurrence[listed],
             "source": pa.array(_SOURCE_NAMES).take(lists.origin[listed]),
             "is_tail": lists.items[listed] >= inputs.tables.head_size,
+            "because": lookup.ids.take(pa.array(because, mask=because == PAD)),
         }
         write_part(self.folder / RECOMMENDATIONS, number, pa.table(rows), use_dictionary=["rank", "source"])
-        faults = count_faults(chunk.requests, pool, lists, recipe.allowed(inputs), self.stage.recommend.lock_first)
-        write_bundle(
-            self.receipts / str(number), summarize(pool, lists, inputs.tables.head_size)._asdict() | {"faults": faults}
-        )
+        receipt |= {"faults": self._count_faults(inputs, requests, pool, lists)}
+        write_bundle(self.receipts / str(number), summarize(pool, lists, inputs.tables.head_size)._asdict() | receipt)
         worker = partial(Worker, socket.gethostname(), os.getpid(), assigned_gpu())
         if not self.stage.backbone:
             return worker("cpu", 0)
@@ -91,12 +102,13 @@ class ListMaker:
 
     def sum_up(self, skipped: dict[str, int]) -> tuple[list[Diagnostic], list[int]]:
         """Writes `diagnostics` and `popular`, and returns the former with the sums of `count_faults`."""
-        inputs, lookup, recipe = self._inputs(), self.stage.lookup(), self.ranker.recipe
-        settings, faults = self.stage.recommend, []
+        inputs, settings, recipe = self._inputs(), self.stage.recommend, self.ranker.recipe
+        others: dict[str, list[list[int]]] = defaultdict(list)
 
         def read_summary(number: int) -> Summary:
             receipt = read_bundle(self.receipts / str(number))
-            faults.append(receipt.pop("faults").copy())
+            for name in receipt.keys() - Summary._fields:
+                others[name].append(receipt.pop(name).tolist())
             return Summary(**receipt)
 
         rows = diagnostics(
@@ -106,20 +118,42 @@ class ListMaker:
             recipe.allowed(inputs),
             self.ranker.has_backbone,
         )
-        rows += [Diagnostic(settings.ranker, "all", metric, float(count)) for metric, count in skipped.items()]
+        further: dict[str, float] = dict(skipped)
+        if self.reuse:
+            write_index(self.folder / POOLS, list(map(Part._make, others["part"])))
+            lists = next(row.value for row in rows if row.metric == "lists")
+            further |= ReuseCounts(*np.sum(others["reuse"], axis=0).tolist()).metrics(int(lists))
+        rows += [Diagnostic(settings.ranker, "all", metric, float(value)) for metric, value in further.items()]
         write_part(self.folder / DIAGNOSTICS, 0, pa.Table.from_pylist([row._asdict() for row in rows]))
-        (popular,) = recipe.fallback(inputs, Requests(np.empty((1, 0), np.int32), Ragged.from_lists([[]])))
-        popular = popular[popular != PAD]
-        ranks = np.arange(1, len(popular) + 1, dtype=np.int32)
-        write_part(
-            self.folder / POPULAR,
-            0,
-            pa.table(
-                {"rank": ranks, "item_id": lookup.ids.take(popular), "is_tail": popular >= inputs.tables.head_size}
-            ),
+        write_part(self.folder / POPULAR, 0, self._popular(inputs))
+        return rows, np.sum(others["faults"], axis=0).tolist()
+
+    def _popular(self, inputs: Inputs) -> pa.Table:
+        """The list for a user with no history; with segments, one for each."""
+        names, recipe = inputs.segments and inputs.segments.segment_names, self.ranker.recipe
+        count = len(names) if names else 1
+        segments = np.arange(count, dtype=np.int32) if names else None
+        nobody = Requests(np.empty((count, 0), np.int32), Ragged.from_lists([[]] * count), segments=segments)
+        items = np.vstack([recipe.fallback(narrow, batch) for _, narrow, batch in inputs.by_segment(nobody)])
+        items = capped_items(inputs, nobody, recipe, items)
+        owners, places = listed = np.nonzero(items != PAD)
+        rows = {
+            "rank": (places + 1).astype(np.int32),
+            "item_id": self.stage.lookup().ids.take(items[listed]),
+            "is_tail": items[listed] >= inputs.tables.head_size,
+        }
+        return pa.table(rows | ({SEGMENT: names.take(owners)} if names else {}))
+
+    def _count_faults(self, inputs: Inputs, requests: Requests, pool: Pool, lists: Lists) -> np.ndarray:
+        settings, allowed = self.stage.recommend, self.ranker.recipe.allowed
+        caps = [] if inputs.attributes is None else list(zip(inputs.attributes.T, inputs.limits, strict=False))
+        return np.sum(
+            [
+                count_faults(batch, pool.take(rows), lists.take(rows), allowed(narrow), settings.lock_first, caps)
+                for rows, narrow, batch in inputs.by_segment(requests)
+            ],
+            axis=0,
         )
-        return rows, np.sum(faults, axis=0).tolist()
 
     def _inputs(self) -> Inputs:
-        catalog = self.stage.catalog()
-        return Inputs(self.tables(), catalog.eligible, self.stage.recommend, catalog.trie)
+        return Inputs.of(self.tables(), self.stage.catalog(), self.stage.recommend)

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from cape_spark.log.ids import MISSING, IdLookup, as_type, flat
 from cape_spark.runs.record import RECOMMENDATIONS, TITLES, Run
-from cape_spark.storage.parquet import parts_of, read_table
+from cape_spark.storage.parquet import columns_of, parts_of, read_table
 from cape_spark.storage.paths import StorePath
 
 if TYPE_CHECKING:
@@ -24,14 +24,14 @@ def keep_titles(job: "Job") -> None:
     from cape_spark.spark.tasks import run_tasks
 
     items, folder = job.copies.get("items"), job.run.folder
-    if items and "title" in _columns_of(items):
+    if items and "title" in columns_of(items):
         run_tasks(job.spark, "Keeping titles", lambda table: write_titles(table, folder), [items])
         job.record.files.append(TITLES)
 
 
 def write_titles(items: StorePath, folder: StorePath) -> None:
     parts = parts_of(folder / RECOMMENDATIONS)
-    columns = [name for name in _ITEM_COLUMNS if name in _columns_of(parts[0])]
+    columns = [name for name in _ITEM_COLUMNS if name in columns_of(parts[0])]
     id_type = flat(read_table(parts[0], ["item_id"], ds.scalar(False))["item_id"]).type
     rows = read_table(items, ["item_id", "title"])
     titles = rows["title"]
@@ -59,7 +59,3 @@ def read_titles(run: Run, lists: pa.Table) -> dict[object, str]:
 
 def _printable(text: str) -> str:
     return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
-
-
-def _columns_of(table: StorePath) -> list[str]:
-    return read_table(table, where=ds.scalar(False)).column_names

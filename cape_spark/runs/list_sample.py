@@ -36,12 +36,24 @@ class ListSample(BaseModel, frozen=True):
 
     def change_from(self, earlier: "ListSample", until: float | None) -> float | None:
         """The share of listed items that are new, for users with no event after `until`, or else since that run."""
-        own, theirs = (np.frombuffer(b64decode(sample.lists), LIST) for sample in (self, earlier))
-        _, here, there = np.intersect1d(self._users()[: len(own)], earlier._users()[: len(theirs)], return_indices=True)
-        quiet = own["last_event"][here] <= (theirs["last_event"][there] if until is None else until)
-        now, then = own["items"][here[quiet]], theirs["items"][there[quiet]]
+        own, theirs = self._in_step_with(earlier)
+        quiet = own["last_event"] <= (theirs["last_event"] if until is None else until)
+        now, then = own["items"][quiet], theirs["items"][quiet]
         is_new = (now[:, :, None] != then[:, None, :]).all(axis=2)[now != 0]
         return float(is_new.mean()) if len(now) >= _FEWEST_LISTS and len(is_new) else None
+
+    def idle_since(self, earlier: "ListSample") -> float:
+        """The share of users whose last event is the one that they had in that run."""
+        own, theirs = self._in_step_with(earlier)
+        return np.count_nonzero(own["last_event"] == theirs["last_event"]) / max(1, len(self._lists()))
+
+    def _in_step_with(self, other: "ListSample") -> tuple[np.ndarray, np.ndarray]:
+        own, theirs = self._lists(), other._lists()
+        _, here, there = np.intersect1d(self._users()[: len(own)], other._users()[: len(theirs)], return_indices=True)
+        return own[here], theirs[there]
+
+    def _lists(self) -> np.ndarray:
+        return np.frombuffer(b64decode(self.lists), LIST)
 
     def _users(self) -> np.ndarray:
         return np.frombuffer(b64decode(self.users), "<u4")

@@ -24,6 +24,7 @@ class Measures(BaseModel, frozen=True):
     truncation: dict[str, KeptMass] = {}
     pool_width: int = 1
     """The most items that one request's pool can hold."""
+    segments: int = 0
 
     lists: int | None = None
     popular_lists: int = 0
@@ -38,6 +39,9 @@ class Measures(BaseModel, frozen=True):
     """The share of `recommend.eligible`, or of the catalog if it is smaller, that both know."""
     tables_newest_event: float | None = None
     next_item_wins: float | None = _at("pairing", "random_items")
+    scoring: str | None = _at("reuse", "scoring")
+    """Of a run that kept its pools: the fingerprint of all that decides them, besides the log."""
+    night: int = _at("reuse", "night", default=0)
 
     kept_now: float | None = None
     """Of an audit: the share that `tables.top_n` keeps."""

@@ -13,6 +13,7 @@ from cape_spark.backbone.pairing import Wins, check_pairing
 from cape_spark.backbone.prompts import Template
 from cape_spark.backbone.stage import ModelStage
 from cape_spark.catalog.catalog import CatalogCounts, build_catalog
+from cape_spark.catalog.labels import SEGMENT, read_attributes
 from cape_spark.catalog.semantic_ids import read_semantic_ids
 from cape_spark.log.chunks import Chunk, ChunkCounts, RequestPlan, write_chunks
 from cape_spark.log.events import Events
@@ -21,6 +22,7 @@ from cape_spark.runs.job import Job
 from cape_spark.runs.limits import most_requests, pool_width
 from cape_spark.spark.devices import device_setting
 from cape_spark.spark.tasks import run_tasks
+from cape_spark.storage.parquet import columns_of
 from cape_spark.storage.paths import StorePath
 from cape_spark.storage.receipts import unfinished
 
@@ -30,8 +32,9 @@ def prepare_model(job: Job, items: StorePath, name: str = "catalog") -> tuple[Mo
     settings, checkpoint, file = job.settings, job.weights, job.run.work / f"{name}.arrow"
     backbone = settings.backbone if checkpoint else None
     eligible, semantic_ids = job.copies.get("eligible"), job.copies.get("semantic_ids")
+    users, attributes = job.copies.get("users"), job.copies.get("items")
 
-    def build(_: int) -> tuple[CatalogCounts, int]:
+    def build(_: int) -> tuple[CatalogCounts, int, int]:
         tokenizer = load_tokenizer(checkpoint.folder()) if checkpoint else None
 
         def read_tokens() -> tuple[pa.Array, Ragged]:
@@ -39,18 +42,24 @@ def prepare_model(job: Job, items: StorePath, name: str = "catalog") -> tuple[Mo
             named, tokens = read_semantic_ids(semantic_ids)
             return named, token_ids(tokenizer, tokens)
 
-        catalog, counts = build_catalog(
-            items, eligible, read_tokens if backbone else None, settings.checks.min_id_match
-        )
+        has_segments = all(table and SEGMENT in columns_of(table) for table in (users, eligible))
+        match = settings.checks.min_id_match
+        catalog, counts = build_catalog(items, eligible, read_tokens if backbone else None, match, has_segments)
+        if attributes and (capped := sorted(settings.recommend.max_per)):
+            catalog = catalog._replace(attributes=read_attributes(attributes, capped, catalog.lookup, match))
         if backbone and tokenizer and catalog.trie:
             Template.fit(backbone, tokenizer, catalog.trie)  # refuses a bad prompt before any worker loads the model
         catalog.write(file)
-        return counts, pool_width(settings.recommend, catalog.trie)
+        segments = len(catalog.segments.segment_names) if catalog.segments else 0
+        return counts, pool_width(settings.recommend, catalog.trie), segments
 
-    counts, width = job.run.step(
-        name, tuple[CatalogCounts, int], lambda: run_tasks(job.spark, "Building the catalog", build, [0])[0], [file]
+    counts, width, segments = job.run.step(
+        name,
+        tuple[CatalogCounts, int, int],
+        lambda: run_tasks(job.spark, "Building the catalog", build, [0])[0],
+        [file],
     )
-    job.record.counts |= {"catalog": asdict(counts), "pool_width": width}
+    job.record.counts |= {"catalog": asdict(counts), "pool_width": width, "segments": segments}
     if backbone:
         backbone = backbone.model_copy(update={"device": device_setting(job.spark, backbone.device)})
     return ModelStage(backbone, settings.recommend, checkpoint, file, job.cache), counts
@@ -88,8 +97,7 @@ def _cut_smaller(job: Job, folder: StorePath, names: list[str], size: int, *resu
         chunk, pieces = Chunk.read(folder / name), []
         for rows in np.array_split(np.arange(len(chunk.requests)), -(-len(chunk.requests) // size)):
             pieces.append(f"{name}-{rows[0]}-{rows[-1]}")
-            piece = Chunk(chunk.requests.take(rows), chunk.user_ids.take(rows), chunk.users[rows], chunk.targets)
-            piece.write(folder / pieces[-1])
+            chunk.take(rows).write(folder / pieces[-1])
         return pieces
 
     names, waiting = list(names), unfinished([folder / name for name in names], *results)

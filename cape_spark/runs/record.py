@@ -89,7 +89,8 @@ class Record(BaseModel):
 
     @property
     def is_partial(self) -> bool:
-        return RECOMMENDATIONS in self.tables and self.choices.users is not None
+        """With segments, `recommend.users` is needed even to serve everyone, and the checks count the lists."""
+        return RECOMMENDATIONS in self.tables and self.choices.users is not None and not self.measures.segments
 
     @property
     def is_held_out(self) -> bool:

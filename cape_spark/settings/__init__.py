@@ -68,6 +68,8 @@ class Settings(Section):
                 "This job needs backbone.path and backbone.semantic_ids. `cape train` makes a backbone, and "
                 'recommend.ranker = "blend" runs without one.'
             )
+        if self.recommend.max_per and not self.items.path:
+            raise InputError("recommend.max_per needs items.path, a table with item_id and the columns that it names.")
         if self.recommend.exclude_seen is None:
             raise InputError(
                 "Set recommend.exclude_seen: true leaves out the items that a user already had, which suits films or "

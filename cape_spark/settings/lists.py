@@ -74,8 +74,15 @@ class RecommendSettings(Section):
     """A Parquet table: only the ids in its `user_id` column get lists."""
     eligible: Location | None = None
     """A Parquet table: only the ids in its `item_id` column are recommended. Histories keep all items."""
+    max_per: dict[str, Annotated[int, Field(ge=1)]] = Field({})
+    """The most items in a list that may share a value, by column of `items.path`, as in `{ category = 3 }`."""
+    reuse_nights: int = Field(1, ge=1, le=365)
+    """The model runs only once in so many nights for a user with no new event. Above 1 it changes lists."""
     users_per_task: int | None = Field(None, ge=1, le=1_000_000)
     """The most users in one chunk, and so the most that a crash loses in a thread; by default from the cluster."""
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())  # a dict has none
 
     @model_validator(mode="before")
     @classmethod

@@ -25,7 +25,8 @@ _HINTS = {
     for key, hint in get_type_hints(section, include_extras=True).items()
     if key in section.model_fields
 }
-_OPEN_TABLES = ("spark.", "interactions.options.")  # their keys are Spark's, and may hold dots
+_FOR_SPARK = ("spark.", "interactions.options.")
+_OPEN_TABLES = (*_FOR_SPARK, "recommend.max_per.")  # their keys are the user's, and may hold dots
 _TAKE_FRAMES = ("interactions.path", "items.path", "recommend.users", "recommend.eligible")
 
 
@@ -35,7 +36,7 @@ def load_settings(*sources: str | Path | Mapping[str, Any], overrides: Iterable[
     A dict may hold a Spark or pandas DataFrame in place of the path of the log, or of a table beside it.
     """
     overrides, layers = list(overrides), list(map(_layer, sources))
-    layers.append((dict(map(_parse_override, overrides)), Path.cwd()))
+    layers.append((dict(_flatten(dict(map(_parse_override, overrides)))), Path.cwd()))
     entries = {key: (value, base) for layer, base in layers for key, value in layer.items()}
     names_a_table = entries.get("interactions.format", [None])[0] == "table"
     nested: dict[str, Any] = {}
@@ -63,9 +64,7 @@ def load_settings(*sources: str | Path | Mapping[str, Any], overrides: Iterable[
     settings.frames.update(frames)
     files = ["YOUR_SETTINGS.toml" if isinstance(source, Mapping) else source for source in sources]
     settings.arguments.extend(word for file in files for word in ("--config", str(file)))
-    shared = (
-        value for value in overrides if not value.strip().startswith((*_OPEN_TABLES, "evaluate.", "output.run_id"))
-    )
+    shared = (value for value in overrides if not value.strip().startswith((*_FOR_SPARK, "evaluate.", "output.run_id")))
     settings.arguments.extend(word for value in shared for word in ("--set", value))
     return settings
 
@@ -102,7 +101,7 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _parse_override(override: str) -> tuple[str, Any]:
-    """A value stays text, which its setting converts, unless it is a TOML list or a quoted string."""
+    """A value stays text, which its setting converts, unless it is a TOML list, table or quoted string."""
     key, has_value, text = override.partition("=")
     if not has_value:
         raise InputError(f"--set takes section.key=value, and {key!r} has no value.")
@@ -110,7 +109,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text
-    return key.strip(), value if isinstance(value, list | str) else text
+    return key.strip(), value if isinstance(value, list | dict | str) else text
 
 
 def _check_known(key: str, value: Any) -> None:

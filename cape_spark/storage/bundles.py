@@ -11,6 +11,11 @@ from cape_spark.storage.paths import StorePath
 
 
 def write_bundle(file: StorePath, arrays: Mapping[str, Any]) -> None:
+    with file.writing() as stream:
+        pack_bundle(stream, arrays)
+
+
+def pack_bundle(stream: pa.NativeFile, arrays: Mapping[str, Any]) -> None:
     """Values are numpy arrays of any shape, or Arrow arrays."""
     layouts, columns = {}, {}
     for name, array in arrays.items():
@@ -20,13 +25,17 @@ def write_bundle(file: StorePath, arrays: Mapping[str, Any]) -> None:
         columns[name] = pa.LargeListArray.from_arrays([0, len(array)], array)
     batch = pa.record_batch(columns, metadata={"numpy": json.dumps(layouts)})
     options = pa.ipc.IpcWriteOptions(allow_64bit=True)
-    with file.writing() as stream, pa.ipc.new_file(stream, batch.schema, options=options) as writer:
+    with pa.ipc.new_file(stream, batch.schema, options=options) as writer:
         writer.write_batch(batch)
 
 
 def read_bundle(file: StorePath) -> dict[str, Any]:
     """The arrays are read-only, and those of a local file are memory-mapped."""
-    batch = pa.ipc.open_file(file.read()).get_batch(0)
+    return unpack_bundle(file.read())
+
+
+def unpack_bundle(content: pa.Buffer) -> dict[str, Any]:
+    batch = pa.ipc.open_file(content).get_batch(0)
     arrays = {name: batch[name].values for name in batch.schema.names}
     for name, (dtype, shape) in json.loads(batch.schema.metadata[b"numpy"]).items():
         arrays[name] = arrays[name].to_numpy().view(dtype).reshape(shape)

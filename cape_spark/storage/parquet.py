@@ -24,6 +24,10 @@ def write_part(folder: StorePath, number: int, rows: pa.Table, **options: Any) -
         pq.write_table(rows, stream, store_schema=False, **options)
 
 
+def columns_of(table: StorePath) -> list[str]:
+    return read_table(table, where=ds.scalar(False)).column_names
+
+
 def read_table(source: StorePath, columns: list[str] | None = None, where: ds.Expression | None = None) -> pa.Table:
     """A Parquet file or folder, which may be the user's own. If it has vanished, that is bad luck and not bad input."""
     if (source / "_delta_log").exists():

@@ -76,3 +76,15 @@ def test_a_catalog_that_cannot_be_searched_is_refused(ids, eligible, message):
 def test_what_the_driver_needs_imports_no_torch():
     script = "import sys, cape_spark.backbone.prompts, cape_spark.backbone.checkpoint; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_trie_within_some_items_is_the_one_that_they_would_build(seed):
+    random = np.random.default_rng(seed)
+    tokens = Ragged.from_lists([[0], *(random.integers(3, size=random.integers(5)).tolist() for _ in range(40))])
+    eligible, own = random.random((2, 41)) < 0.7
+    eligible[0] = own[0] = True
+    whole = build_trie(tokens, eligible)
+
+    np.testing.assert_equal(whole.within(np.flatnonzero(own).astype(np.int32)), build_trie(tokens, eligible & own))
+    assert whole.within(np.flatnonzero(~eligible)) is None

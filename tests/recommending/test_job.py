@@ -28,9 +28,19 @@ def variant(shop, tmp_path, **changes):
 def test_every_user_gets_a_full_list_of_unseen_items_led_by_the_backbones_first(shop):
     folder, _, run = shop
     rows = pd.DataFrame(read(run, "recommendations", "user_id", "rank"))
-    assert list(rows) == ["user_id", "rank", "item_id", "score", "log_prob", "cooccurrence", "source", "is_tail"]
+    assert list(rows) == [
+        "user_id",
+        "rank",
+        "item_id",
+        "score",
+        "log_prob",
+        "cooccurrence",
+        "source",
+        "is_tail",
+        "because",
+    ]
     assert set(rows.source) == {"beam", "cooccurrence"}
-    windows = brute_force.count_windows(SEQUENCES.values())
+    windows, baskets = brute_force.count_windows(SEQUENCES.values()), brute_force.count_users(SEQUENCES.values())
     head = brute_force.order_items(SEQUENCES.values())[: run.record.counts["head_items"]]
     assert set(rows.user_id) == set(SEQUENCES)
     for user, own in rows.groupby("user_id"):
@@ -44,6 +54,11 @@ def test_every_user_gets_a_full_list_of_unseen_items_led_by_the_backbones_first(
             sum(windows[had][item] for had in history) / len(history) * (item not in head) for item in own.item_id
         ]
         assert own.cooccurrence.tolist() == pytest.approx(evidence)
+        for item, because in zip(own.item_id, own.because, strict=True):
+            table = windows if any(windows[had][item] for had in history) else baskets
+            best = max(reversed(history), key=lambda had: table[had][item])
+            assert because == best if item not in head and table[best][item] else pd.isna(because)
+    assert rows.because.notna().sum() > 100
 
     assert json.loads((folder / "out/latest.json").read_text()) == {
         table: f"runs/{run.record.run_id}/{table}" for table in run.record.tables

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from cape_spark.log.histories import Requests
+from cape_spark.ranking.caps import capped_lists, depth
 from cape_spark.ranking.inputs import Inputs, Needs
 from cape_spark.ranking.lists import Lists, top_lists
 from cape_spark.ranking.pool import Pool
@@ -66,7 +67,8 @@ class Ranker(ABC):
     def rank(self, inputs: Inputs, requests: Requests, pool: Pool) -> Lists:
         kind = type(self.grid[0])
         scores = self.scorer(inputs, requests, pool)(kind(*(getattr(self.settings, key) for key in kind._fields)))
-        return top_lists(pool, *scores, self.settings.top_k, self.settings.lock_first)
+        ranked = top_lists(pool, *scores, depth(self.settings, pool), self.settings.lock_first)
+        return capped_lists(inputs, requests, self.recipe, ranked)
 
 
 class Learner(Ranker):

@@ -56,16 +56,16 @@ def forward_mix(tables: Tables, requests: Requests) -> Mix:
 
 def past_mix(tables: Tables, requests: Requests) -> Mix:
     """The mean of W's rows over what the user had most, however long the history."""
-    return over_totals(tables, SEQUENCE, *_favourites(requests))
+    return over_totals(tables, SEQUENCE, *favourites(requests))
 
 
 def past_users_mix(tables: Tables, requests: Requests) -> Mix:
     """The same of U's rows, each over its item's events."""
-    rows, weights = _favourites(requests)
+    rows, weights = favourites(requests)
     return Mix(rows, weights / (at(tables.events, rows) + EVENTS_PRIOR), 0.0)
 
 
-def _favourites(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
+def favourites(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
     assert requests.past
     rows, warmth = warmest(requests, PAST_ROWS, PAST_HALF_LIFE, np.ones(len(requests.past.age), bool))
     return rows, np.sqrt(warmth) / np.maximum(np.sqrt(warmth).sum(axis=1, keepdims=True), 1)

@@ -8,7 +8,7 @@ from cape_spark.arrays import PAD, Ragged
 from cape_spark.compiled import compiled
 from cape_spark.log.histories import Requests
 from cape_spark.ranking.inputs import Inputs
-from cape_spark.ranking.tables import SALES_HALF_LIVES
+from cape_spark.ranking.tables import SALES_HALF_LIVES, Tables
 
 USUAL_HALF_LIFE = 4.0
 
@@ -26,10 +26,14 @@ def best_sellers(
     inputs: Inputs, requests: Requests, held: np.ndarray, count: int, half_life: float = USUAL_HALF_LIFE
 ) -> np.ndarray:
     """The items with the most events, where an event's weight halves every `half_life` days if the log has dates."""
-    if inputs.tables.sales is None or half_life not in SALES_HALF_LIVES:
-        return most_popular(inputs, requests, held, count)
-    order = inputs.tables.sales.order[SALES_HALF_LIVES.index(half_life)]
-    return _first_allowed(order, 0, inputs.recommendable, count, held, requests.seen)
+    return _first_allowed(sales_order(inputs.tables, half_life), 0, inputs.recommendable, count, held, requests.seen)
+
+
+def sales_order(tables: Tables, half_life: float) -> np.ndarray:
+    """The first indexes, best-selling first. The others follow as they are."""
+    if tables.sales is None or half_life not in SALES_HALF_LIVES:
+        return np.empty(0, np.int32)
+    return tables.sales.order[SALES_HALF_LIVES.index(half_life)]
 
 
 def random_tail(inputs: Inputs, requests: Requests, held: np.ndarray, count: int) -> np.ndarray:

@@ -1,0 +1,80 @@
+"""What a shop says of its items and users: attributes such as a category, and segments such as a country."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cape_spark.arrays import PAD, Ragged, offsets_of
+from cape_spark.errors import InputError
+from cape_spark.log.ids import MISSING, WITH_POINT, IdLookup, encode, flat
+from cape_spark.storage.parquet import columns_of, read_table
+from cape_spark.storage.paths import StorePath
+
+SEGMENT = "segment"
+
+
+class Segments(NamedTuple):
+    segment_names: pa.Array
+    """Text. Rows with no segment form one of their own, whose name is empty."""
+    segment_offsets: np.ndarray
+    segment_items: np.ndarray
+
+    @staticmethod
+    def of(items: np.ndarray, labels: pa.ChunkedArray) -> "Segments":
+        """From the rows of `recommend.eligible`. A segment with no known item is left out."""
+        names, numbers = encode(segment_names(labels, "recommend.eligible").filter(items != MISSING))
+        pairs = np.unique(numbers.astype(np.int64) << 32 | items[items != MISSING])
+        return Segments(names, offsets_of(np.bincount(pairs >> 32)), pairs.astype(np.int32))
+
+    def items(self, segment: int) -> np.ndarray:
+        """Ascending."""
+        return Ragged(self.segment_offsets, self.segment_items).row(segment)
+
+
+def segment_names(labels: pa.ChunkedArray, setting: str) -> pa.Array:
+    return _as_text(labels, f"{setting}: the column {SEGMENT}").fill_null("")
+
+
+def read_attributes(table: StorePath, columns: Sequence[str], lookup: IdLookup, min_id_match: float) -> np.ndarray:
+    """int32 [items + 1, columns + 1]: a number for each item's value, or `PAD`, and last one for all of them together.
+
+    No two columns share a number.
+    """
+    spelled = {name.lower(): name for name in columns_of(table)} | {name: name for name in columns_of(table)}
+    names = [spelled.get(name, spelled.get(name.lower(), name)) for name in columns]
+    try:
+        rows = read_table(table, list(dict.fromkeys(["item_id", *names])))
+    except InputError as error:
+        raise InputError(f"recommend.max_per: {error}") from None
+    items = lookup.find(flat(rows["item_id"]))
+    is_known = items != MISSING
+    if (matched := int(is_known.sum())) < min_id_match * min(len(items), len(lookup.ids)):
+        raise InputError(
+            f"Only {matched:,} of the {len(items):,} rows of items.path name a known item. It has ids like "
+            f"{rows['item_id'][:3].to_pylist()}, and the log like {lookup.ids[:3].to_pylist()}. If that is as it "
+            "should be, lower checks.min_id_match."
+        )
+    items, values = items[is_known], np.full((len(lookup.ids) + 1, len(names) + 1), PAD, np.int32)
+    kinds = np.zeros(len(values), np.int64)
+    for place, name in enumerate(names):
+        encoded = _as_text(rows[name], f"items.path: the column {name}").filter(is_known).dictionary_encode()
+        numbers = pc.add(encoded.indices, int(values.max()) + 1).fill_null(PAD).to_numpy()
+        values[items, place] = numbers
+        if len(clashes := items[values[items, place] != numbers]):
+            raise InputError(f"items.path gives the item {lookup.ids[clashes[0]]} more than one {name}.")
+        kinds = np.unique(kinds << 32 | values[:, place] - PAD, return_inverse=True)[1]
+    values[:, -1] = kinds
+    return values
+
+
+def _as_text(values: pa.ChunkedArray, what: str) -> pa.Array:
+    """The same for 7, 7.0 and " 7", and null where it is blank."""
+    if pa.types.is_nested(values.type):
+        raise InputError(f"{what} must hold one value a row, and holds {values.type}.")
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    text = pc.utf8_trim_whitespace(flat(values.cast(pa.large_string())))
+    return pc.if_else(pc.equal(text, ""), None, pc.replace_substring_regex(text, WITH_POINT, r"\1"))
