@@ -10,6 +10,7 @@ from cape_spark.storage.paths import StorePath, open_path
 
 _TRAINER_STATE = ("optimizer", "scheduler", "rng_state")
 _HUB_FILES = ["*.json", "*.safetensors", "*.model", "*.txt"]
+_REFUSALS = (401, 403, 404)
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,17 @@ def pin_checkpoint(location: str, source: StorePath, cache_path: str | None) -> 
 
 
 def _newest_commit(name: str) -> str:
-    """Only here can a failure mean a wrong name. Once the driver has the model, a node's failure is bad luck."""
+    """Only here can a failure mean a wrong name, and only if the hub says so. No answer is bad luck."""
     try:
         return _download(name, None).name
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"backbone.path: {name} is neither a folder nor a model that the hub gives: {str(error).splitlines()[0]}"
-        ) from None
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = str(error).partition("\n")[0]
+        if status in _REFUSALS or not isinstance(error, OSError):
+            raise InputError(
+                f"backbone.path: {name} is neither a folder nor a model that the hub gives: {cause}"
+            ) from None
+        raise OSError(f"backbone.path: {name} is no folder, and fetching it from the hub failed: {cause}") from error
 
 
 def _download(name: str, revision: str | None) -> Path:

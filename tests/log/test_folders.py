@@ -80,3 +80,6 @@ def test_a_streaming_sink_gives_only_its_committed_files(load, spark, tmp_path):
     writer.start(str(sink)).awaitTermination()
     write_files(sink, {"part-cut.parquet": "PAR1", "part-dead.parquet": ROW.set_column(0, "user_id", [[9]])})
     assert by_user(load(sink)) == {1: [2]}
+    next(sink.glob("part-0*")).unlink()
+    with pytest.raises(InputError, match=r"committed part-0.*missing"):
+        load(sink)

@@ -60,6 +60,15 @@ def test_nanoseconds_with_no_zone_are_in_the_logs(load):
     events = load(log, "log.parquet", time_zone="Asia/Tokyo", filter="timestamp < '2024-03-03'")
     assert by_user(events, "times") == {1: [MARCH_2 * 10**9]}
 
+    rows = pa.StructArray.from_arrays([log["item_id"].chunk(0), times], ["item", "at (local)"])
+    for nested in (
+        {"user_id": [1, 1], "event": rows},
+        {"user_id": [1], "event": pa.ListArray.from_arrays([0, 2], rows)},
+    ):
+        names = {"item": "event.item", "time": "event.at (local)"}
+        events = load(pa.table(nested), "log.parquet", time_zone="Asia/Tokyo", **names)
+        assert by_user(events, "times")[1][0] == MARCH_2 * 10**9
+
 
 def test_a_filter_compares_the_time_column_as_a_time(load):
     assert by_user(load(log_of("12/25/2022", "1/5/2023"), filter="timestamp >= '2023-01-01'")) == {"1": ["1"]}

@@ -1,7 +1,7 @@
 """Finds the columns that the settings name, however a file spells or nests them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -36,6 +36,10 @@ def bare(name: str) -> str:
 
 def dotted(name: str) -> str:
     return name.replace(_INSIDE, ".")
+
+
+def nested(names: Iterable[str]) -> str:
+    return _INSIDE.join(names)
 
 
 def top_of(name: str) -> str:
@@ -90,6 +94,20 @@ def find_columns(
 def replace_column(frame: DataFrame, name: str, value: Column) -> DataFrame:
     top, *rest = name.split(_INSIDE)
     return frame.withColumn(top, column_at(top).withField(".".join(map(quote_name, rest)), value) if rest else value)
+
+
+def change_values(frame: DataFrame, name: str, change: Callable[[Column], Column]) -> DataFrame:
+    """Applies `change` to each value of one of the `leaves`, however deep in structs and arrays."""
+
+    def changed(column: Column, kind: T.DataType, path: list[str]) -> Column:
+        if isinstance(kind, T.ArrayType):
+            return F.transform(column, lambda element: changed(element, kind.elementType, path))
+        if isinstance(kind, T.StructType):
+            return column.withField(quote_name(path[0]), changed(column[path[0]], kind[path[0]].dataType, path[1:]))
+        return change(column)
+
+    top, *rest = name.split(_INSIDE)
+    return frame.withColumn(top, changed(column_at(top), frame.schema[top].dataType, rest))
 
 
 def unnest(frame: DataFrame, names: Sequence[str]) -> DataFrame:

@@ -115,6 +115,8 @@ def _refuse_enclosing_tables(spark: SparkSession, filesystem: Any, matches: Iter
 def _committed(spark: SparkSession, sink: str, files: list[LogFile]) -> list[LogFile]:
     """Spark reads a sink's own log when given its folder. No two of a sink's files share a name."""
     names = {unquote(_name(uri)) for uri in input_files(spark.read.format("binaryFile").load(literal_pattern(sink)))}
+    if lost := names - {file.name for file in files}:
+        raise ReadError(f"The streaming sink {sink} committed {min(lost)}, which is now missing or empty.")
     return [file for file in files if file.name in names]
 
 

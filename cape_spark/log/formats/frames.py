@@ -12,7 +12,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from cape_spark.errors import InputError
 from cape_spark.log.formats.columns import bare
-from cape_spark.log.formats.typed import read_nanoseconds
+from cape_spark.log.formats.nanoseconds import read_nanoseconds
 from cape_spark.settings import Settings
 from cape_spark.settings.section import CATALOG
 from cape_spark.spark.versions import NOT_CONNECT, frame_of

@@ -1,21 +1,20 @@
 """The formats whose columns have types: Parquet, Delta, catalog tables and JSON."""
 
 import json
-import re
 from contextlib import suppress
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from cape_spark.log.formats.columns import MALFORMED, bare, column_at, quote_name
+from cape_spark.log.formats.columns import MALFORMED, bare
 from cape_spark.log.formats.errors import ReadError
 from cape_spark.log.formats.folders import LogFile
 from cape_spark.log.formats.merging import merge_parts
+from cape_spark.log.formats.nanoseconds import nanosecond_columns, read_nanoseconds
 from cape_spark.log.formats.source import LogSource
 from cape_spark.log.formats.text import encoding_of, read_heads, read_lines
 from cape_spark.spark.hadoop import jvm, parquet_schemas
 
-_NANOSECONDS = re.compile(r"^  \w+ int64 (.*) \(TIMESTAMP\(NANOS,(true|false)\)\)", re.MULTILINE)
 _SUSPECTS = 1000  # lines where objects may have run together, as when files are joined
 
 
@@ -32,24 +31,16 @@ def read_parquet(source: LogSource) -> DataFrame:
     schemas = parquet_schemas(source.spark, [file.uri for file in source.pin.files])
     for file, schema in zip(source.pin.files, schemas, strict=True):
         groups.setdefault(schema, []).append(file)
-    nanoseconds = [dict(_NANOSECONDS.findall(schema)) for schema in groups]
+    nanoseconds = list(map(nanosecond_columns, groups))
     exact = {bare(source.wanted.get("time", ""))}.intersection(*(map(bare, names) for names in nanoseconds))
     parts = {}
     for files, columns in zip(groups.values(), nanoseconds, strict=True):
         frame = source.load(source.spark.read.format("parquet").options(**source.settings.options), files)
         for name, has_zone in columns.items():
-            zone = "UTC" if has_zone == "true" else source.settings.time_zone
+            zone = "UTC" if has_zone else source.settings.time_zone
             frame = read_nanoseconds(frame, name, zone, bare(name) in exact)
         parts[files[0]] = frame
     return merge_parts(source, parts)
-
-
-def read_nanoseconds(frame: DataFrame, name: str, zone: str, as_number: bool) -> DataFrame:
-    """Spark gives them as numbers, with no regard to their zone. Its own timestamps end at microseconds."""
-    if as_number and zone == "UTC":
-        return frame
-    moment = F.to_utc_timestamp(F.timestamp_micros(F.expr(f"{quote_name(name)} div 1000")), zone)
-    return frame.withColumn(name, F.unix_micros(moment) * 1000 + column_at(name) % 1000 if as_number else moment)
 
 
 def read_json(source: LogSource) -> DataFrame:
