@@ -87,7 +87,14 @@ def gcs(folder):
 def azure(folder):
     port, key = free_port(), b64encode(SECRET.encode()).decode()
     words = ("--blobHost", "127.0.0.1", "--blobPort", port, "--inMemoryPersistence", "--skipApiVersionCheck")
-    with serving(folder, port, "azurite-blob", *words, "--disableTelemetry", AZURITE_ACCOUNTS=f"account:{key}"):
+    # On loopback a PUT's "100 Continue" and its answer can arrive together. Azure's client then loses the answer's
+    # body, and waits seconds for it. Arrow gets such an answer at every delete, when it frees the deleted blob's lease.
+    (folder / "no-body.js").write_text(
+        "require('diagnostics_channel').subscribe('http.server.request.start', ({request, response}) => {"
+        "if (request.url.includes('comp=lease')) response.write = () => response.removeHeader('content-type') })"
+    )
+    variables = {"AZURITE_ACCOUNTS": f"account:{key}", "NODE_OPTIONS": "--require ./no-body.js"}
+    with serving(folder, port, "azurite-blob", *words, "--disableTelemetry", **variables):
         hadoop = {
             "fs.azure.abfs.endpoint": f"127.0.0.1:{port}",
             "fs.azure.always.use.https": "false",
