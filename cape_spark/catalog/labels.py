@@ -25,7 +25,7 @@ class Segments(NamedTuple):
     @staticmethod
     def of(items: np.ndarray, labels: pa.ChunkedArray) -> "Segments":
         """From the rows of `recommend.eligible`. A segment with no known item is left out."""
-        names, numbers = encode(segment_names(labels, "recommend.eligible").filter(items != MISSING))
+        names, numbers = read_segments(labels.filter(items != MISSING), "recommend.eligible")
         pairs = np.unique(numbers.astype(np.int64) << 32 | items[items != MISSING])
         return Segments(names, offsets_of(np.bincount(pairs >> 32)), pairs.astype(np.int32))
 
@@ -34,8 +34,9 @@ class Segments(NamedTuple):
         return Ragged(self.segment_offsets, self.segment_items).row(segment)
 
 
-def segment_names(labels: pa.ChunkedArray, setting: str) -> pa.Array:
-    return _as_text(labels, f"{setting}: the column {SEGMENT}").fill_null("")
+def read_segments(labels: pa.ChunkedArray, setting: str) -> tuple[pa.Array, np.ndarray]:
+    """The segments' names, and each row's place among them."""
+    return _numbered(labels, f"{setting}: the column {SEGMENT}")
 
 
 def read_attributes(table: StorePath, columns: Sequence[str], lookup: IdLookup, min_id_match: float) -> np.ndarray:
@@ -60,8 +61,8 @@ def read_attributes(table: StorePath, columns: Sequence[str], lookup: IdLookup, 
     items, values = items[is_known], np.full((len(lookup.ids) + 1, len(names) + 1), PAD, np.int32)
     kinds = np.zeros(len(values), np.int64)
     for place, name in enumerate(names):
-        encoded = _as_text(rows[name], f"items.path: the column {name}").filter(is_known).dictionary_encode()
-        numbers = pc.add(encoded.indices, int(values.max()) + 1).fill_null(PAD).to_numpy()
+        texts, numbers = _numbered(rows[name].filter(is_known), f"items.path: the column {name}")
+        numbers = np.where(pc.equal(texts, "").to_numpy(zero_copy_only=False)[numbers], PAD, numbers + values.max() + 1)
         values[items, place] = numbers
         if len(clashes := items[values[items, place] != numbers]):
             raise InputError(f"items.path gives the item {lookup.ids[clashes[0]]} more than one {name}.")
@@ -70,11 +71,15 @@ def read_attributes(table: StorePath, columns: Sequence[str], lookup: IdLookup, 
     return values
 
 
-def _as_text(values: pa.ChunkedArray, what: str) -> pa.Array:
-    """The same for 7, 7.0 and " 7", and null where it is blank."""
+def _numbered(values: pa.ChunkedArray, what: str) -> tuple[pa.Array, np.ndarray]:
+    """The distinct values as text, and each row's place among them. 7, 7.0 and " 7" are one, and a gap is empty."""
     if pa.types.is_nested(values.type):
         raise InputError(f"{what} must hold one value a row, and holds {values.type}.")
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    distinct = (encoded := flat(values).dictionary_encode("encode")).dictionary
     if pa.types.is_floating(values.type):
-        values = pc.if_else(pc.is_nan(values), None, values)
-    text = pc.utf8_trim_whitespace(flat(values.cast(pa.large_string())))
-    return pc.if_else(pc.equal(text, ""), None, pc.replace_substring_regex(text, WITH_POINT, r"\1"))
+        distinct = pc.if_else(pc.is_nan(distinct), None, distinct)
+    text = pc.utf8_trim_whitespace(distinct.cast(pa.large_string()).fill_null(""))
+    names, numbers = encode(pc.replace_substring_regex(text, WITH_POINT, r"\1"))
+    return names, numbers[encoded.indices.to_numpy()]

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from cape_spark.backbone.stage import ModelStage
-from cape_spark.catalog.labels import SEGMENT, Segments, segment_names
+from cape_spark.catalog.labels import SEGMENT, Segments, read_segments
 from cape_spark.errors import InputError
 from cape_spark.log.chunks import RequestPlan
 from cape_spark.log.ids import MISSING, IdLookup, flat, hash_as_text
@@ -65,15 +65,15 @@ class _Audience:
         users = flat(rows["user_id"]).dictionary_encode()
         own, known = np.zeros(len(users.dictionary), np.int32), pa.array([""], pa.large_string())
         if segments:
-            names, known = segment_names(rows[SEGMENT], "recommend.users"), segments.segment_names
-            places, found = users.indices.to_numpy(), IdLookup.of(known).find(names)
+            (names, numbers), known = read_segments(rows[SEGMENT], "recommend.users"), segments.segment_names
+            places, found = users.indices.to_numpy(), IdLookup.of(known).find(names)[numbers]
             own[places] = found
             if len(clashes := places[own[places] != found]):
                 raise InputError(f"recommend.users puts the user {users.dictionary[clashes[0]]} in several segments.")
             if (own == MISSING).all():
                 raise InputError(
                     f"No segment of recommend.users has an item. It has segments like "
-                    f"{names.unique()[:3].to_pylist()}, and recommend.eligible like {known[:3].to_pylist()}."
+                    f"{names[:3].to_pylist()}, and recommend.eligible like {known[:3].to_pylist()}."
                 )
         arrays = {"segments": np.append(own, np.int32(MISSING)), "segment_hashes": hash_as_text(known, _SEED)}
         write_bundle(self.file, IdLookup.of(users.dictionary)._asdict() | arrays)

@@ -32,7 +32,7 @@ def prepare_model(job: Job, items: StorePath, name: str = "catalog") -> tuple[Mo
     settings, checkpoint, file = job.settings, job.weights, job.run.work / f"{name}.arrow"
     backbone = settings.backbone if checkpoint else None
     eligible, semantic_ids = job.copies.get("eligible"), job.copies.get("semantic_ids")
-    users, attributes = job.copies.get("users"), job.copies.get("items")
+    attributes, has_segments = job.copies.get("items"), _has_segments(job)
 
     def build(_: int) -> tuple[CatalogCounts, int, int]:
         tokenizer = load_tokenizer(checkpoint.folder()) if checkpoint else None
@@ -42,7 +42,6 @@ def prepare_model(job: Job, items: StorePath, name: str = "catalog") -> tuple[Mo
             named, tokens = read_semantic_ids(semantic_ids)
             return named, token_ids(tokenizer, tokens)
 
-        has_segments = all(table and SEGMENT in columns_of(table) for table in (users, eligible))
         match = settings.checks.min_id_match
         catalog, counts = build_catalog(items, eligible, read_tokens if backbone else None, match, has_segments)
         if attributes and (capped := sorted(settings.recommend.max_per)):
@@ -63,6 +62,14 @@ def prepare_model(job: Job, items: StorePath, name: str = "catalog") -> tuple[Mo
     if backbone:
         backbone = backbone.model_copy(update={"device": device_setting(job.spark, backbone.device)})
     return ModelStage(backbone, settings.recommend, checkpoint, file, job.cache), counts
+
+
+def _has_segments(job: Job) -> bool:
+    of_users, of_items = (key in job.copies and SEGMENT in columns_of(job.copies[key]) for key in ("users", "eligible"))
+    note = "recommend.eligible has segments and recommend.users has none, so every user gets the items of all."
+    if of_items and not of_users and note not in job.record.summary:
+        job.record.summary.append(note)
+    return of_users and of_items
 
 
 def check_model(job: Job, events: Events, split: Split, stage: ModelStage) -> None:

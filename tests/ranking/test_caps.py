@@ -65,7 +65,9 @@ def test_values_are_compared_as_people_mean_them(tmp_path):
         code=[7.0, 7.0, float("nan"), 7.5, 7.5, 1.0],
         Shelf=["NA", " NA ", "", "7.0", "7", "x"],
     )
-    assert values[:, :2].tolist() == [[0, 2], [0, 2], [PAD, PAD], [1, 3], [PAD, PAD], [PAD, PAD]]
+    assert values[0].tolist() == values[1].tolist()
+    assert len({PAD, *values[0, :2], *values[3, :2]}) == 5
+    assert (values[[2, 4, 5], :2] == PAD).all()
 
 
 @pytest.mark.parametrize(
@@ -80,3 +82,7 @@ def test_values_are_compared_as_people_mean_them(tmp_path):
 def test_attributes_that_would_cap_wrongly_are_refused(tmp_path, columns, message):
     with pytest.raises(InputError, match=message):
         attributes_of(tmp_path, 5, ["shelf"], **columns)
+
+
+def test_a_column_with_no_value_at_all_caps_nothing(tmp_path):
+    assert (attributes_of(tmp_path, 2, ["shelf"], item_id=[0, 1], shelf=[None, None])[:, 0] == PAD).all()
