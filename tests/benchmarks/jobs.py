@@ -9,6 +9,9 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+import pandas as pd
+
 import cape_spark
 from cape_spark.spark.session import start_spark
 from tests.benchmarks.logs import write_log
@@ -28,15 +31,32 @@ def call(spark, job, files, overrides):
     getattr(cape_spark, job.replace("-", "_"))(spark, cape_spark.load_settings(*files, overrides=overrides))
 
 
+def write_rules(log, folder):
+    """As CSV: 20 segments with half of the items each, and 20 categories."""
+    events, random = pd.read_parquet(log), np.random.default_rng(0)
+    users, items = (events[[name]].drop_duplicates() for name in ("user_id", "item_id"))
+    tables = {
+        "recommend.users": users.assign(segment=random.integers(20, size=len(users))),
+        "recommend.eligible": pd.concat(items.sample(frac=0.5, random_state=n).assign(segment=n) for n in range(20)),
+        "items.path": items.assign(category=random.integers(20, size=len(items)), title=items.item_id),
+    }
+    for setting, rows in tables.items():
+        rows.to_csv(folder / f"{setting}.csv", index=False)
+    return [*(f"{setting}={folder}/{setting}.csv" for setting in tables), "recommend.max_per.category=2"]
+
+
 def time_jobs(interface, run, logs, folder):
     for log in logs:
         out = folder / interface / log.name
         overrides = [f"interactions.path={log}", f"output.path={out}", *SETTINGS]
-        for job in JOBS:
+        served = [*write_rules(log, folder), "recommend.reuse_nights=14", "output.run_id=first"]
+        cases = [(job, job, []) for job in JOBS]
+        cases += [("with rules", "refresh", served), ("and reusing", "refresh", [*served, "output.run_id=second"])]
+        for name, job, more in cases:
             files = [out / "backbone.toml"] if job in ("recommend", "refresh", "evaluate") else []
             with peak_use() as peak:
-                seconds = best_time(partial(run, job, files, overrides), 1)
-            print(f"{interface:13}{log.name:>8} events  {job:13}{seconds:7.1f} s {peak['all']:5.1f} GB", flush=True)
+                seconds = best_time(partial(run, job, files, [*overrides, *more]), 1)
+            print(f"{interface:13}{log.name:>8} events  {name:13}{seconds:7.1f} s {peak['all']:5.1f} GB", flush=True)
 
 
 def main():
