@@ -8,10 +8,13 @@ import pyarrow.compute as pc
 from numba import njit, uint64
 
 from cape_spark.compiled import compiled
+from cape_spark.intrinsics import prefetch
+from cape_spark.sorting import rank_dense
 
 MISSING = -1
 WITH_POINT = r"^(-?\d+)\.00?$"
 """`501.0` is 501, as pandas writes a column of whole numbers that has a gap. `1.000` may be a thousand."""
+_AHEAD = 16
 
 
 def flat(ids: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -36,6 +39,8 @@ def sort_order(ids: pa.Array) -> np.ndarray:
 
 def encode(ids: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """The distinct ids in order, and each given id's place among them."""
+    if pa.types.is_integer(ids.type) and (ranked := rank_dense(ids.to_numpy())):
+        return pa.array(ranked[0]), ranked[1]
     encoded = flat(ids).dictionary_encode()
     order = sort_order(encoded.dictionary)
     places = np.empty(len(order), np.int32)
@@ -64,7 +69,9 @@ def as_type(ids: pa.Array | pa.ChunkedArray, id_type: pa.DataType) -> pa.Array:
 
 def hash_ids(ids: pa.Array | pa.ChunkedArray, seed: int = 0) -> np.ndarray:
     """uint64, the same on every machine."""
-    return _hash_all(_bytes_of(flat(ids)), np.uint64(seed))
+    hashes = np.empty(len(ids), np.uint64)
+    _hash_all(_bytes_of(flat(ids)), np.uint64(seed), hashes)
+    return hashes
 
 
 def hash_as_text(ids: pa.Array, seed: int) -> np.ndarray:
@@ -92,7 +99,8 @@ class IdLookup(NamedTuple):
     def find(self, wanted: pa.Array) -> np.ndarray:
         """Each wanted id's place in `ids`, or `MISSING`."""
         wanted = as_type(wanted, self.ids.type)
-        places = _find(_bytes_of(self.ids), self.slots, _bytes_of(wanted), hash_ids(wanted))
+        places = np.full(len(wanted), MISSING, np.int32)
+        _find(_bytes_of(self.ids), self.slots, _bytes_of(wanted), hash_ids(wanted), places)
         places[wanted.is_null().to_numpy(zero_copy_only=False)] = MISSING
         return places
 
@@ -123,10 +131,10 @@ def _bounds(ids: _Bytes, place: int) -> tuple[int, int]:
     return (place * ids.width, (place + 1) * ids.width) if ids.width else (ids.offsets[place], ids.offsets[place + 1])
 
 
-@compiled
-def _hash_all(ids: _Bytes, seed: int) -> np.ndarray:
+@compiled(_nrt=False)  # counting references would cost more than hashing does
+def _hash_all(ids: _Bytes, seed: int, hashes: np.ndarray) -> None:
     """FNV-1a, then a multiply-and-shift finish so that the low bits are mixed too."""
-    hashes, data = np.empty(ids.size, np.uint64), ids.data
+    data = ids.data
     for place in range(ids.size):
         start, stop = _bounds(ids, place)
         state = uint64(0xCBF29CE484222325) + seed * uint64(0x9E3779B97F4A7C15)
@@ -134,23 +142,25 @@ def _hash_all(ids: _Bytes, seed: int) -> np.ndarray:
             state = (state ^ data[position]) * uint64(0x100000001B3)
         state = (state ^ (state >> uint64(32))) * uint64(0xD6E8FEB86659FD93)
         hashes[place] = state ^ (state >> uint64(32))
-    return hashes
 
 
 @compiled
 def _insert(hashes: np.ndarray, slots: np.ndarray) -> None:
     mask = uint64(len(slots) - 1)
     for place, slot in enumerate(hashes):
+        prefetch(slots, hashes[min(place + _AHEAD, len(hashes) - 1)] & mask)
         while slots[slot & mask] != MISSING:
             slot += uint64(1)
         slots[slot & mask] = place
 
 
-@compiled
-def _find(ids: _Bytes, slots: np.ndarray, wanted: _Bytes, hashes: np.ndarray) -> np.ndarray:
+@compiled(_nrt=False)
+def _find(ids: _Bytes, slots: np.ndarray, wanted: _Bytes, hashes: np.ndarray, places: np.ndarray) -> None:
     mask, known, sought = uint64(len(slots) - 1), ids.data, wanted.data
-    places = np.full(wanted.size, MISSING, np.int32)
     for number, slot in enumerate(hashes):
+        prefetch(slots, hashes[min(number + 2 * _AHEAD, len(hashes) - 1)] & mask)
+        soon, _ = _bounds(ids, max(0, slots[hashes[min(number + _AHEAD, len(hashes) - 1)] & mask]))
+        prefetch(known, soon)
         start, stop = _bounds(wanted, number)
         while slots[slot & mask] != MISSING:
             other_start, other_stop = _bounds(ids, slots[slot & mask])
@@ -162,4 +172,3 @@ def _find(ids: _Bytes, slots: np.ndarray, wanted: _Bytes, hashes: np.ndarray) ->
                     places[number] = slots[slot & mask]
                     break
             slot += uint64(1)
-    return places

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numba import uint64
 
-from cape_spark.arrays import Ragged, offsets_of
+from cape_spark.arrays import Ragged
 from cape_spark.compiled import compiled
 from cape_spark.log.ids import encode, hash_as_text
 from cape_spark.sorting import first_in_row, group_by, order_within
@@ -53,14 +53,15 @@ class Shard(NamedTuple):
         times = rows["time"].to_numpy()
 
         offsets, order = group_by(users, len(user_ids))
-        order = order[order_within(offsets, times[order])]
-        times, items = times[order], items[order]
+        order = order.take(order_within(offsets, times.take(order)))
+        times, items = times.take(order), items.take(order)
         new_time = _starts_run(times)
         new_time[offsets[:-1]] = True
-        if not new_time.all():
-            hashes = hash_as_text(user_ids, _USER_SEED), hash_as_text(item_ids, _ITEM_SEED)
-            shuffle = order_within(_runs(new_time), _tie_keys(Ragged(offsets, items), *hashes))
-            order, items = order[shuffle], items[shuffle]
+        if len(tied := np.flatnonzero(~(new_time & np.append(new_time[1:], True)))):
+            owners = np.searchsorted(tied, offsets)
+            hashes = hash_as_text(user_ids, _USER_SEED), _hashes_at(item_ids, items[tied])
+            shuffled = tied[order_within(_runs(new_time[tied]), _tie_keys(Ragged(owners, items[tied]), *hashes))]
+            order[tied], items[tied] = order[shuffled], items[shuffled]
         is_first = new_time | _starts_run(items)
         firsts = np.flatnonzero(is_first)
 
@@ -78,9 +79,9 @@ class Shard(NamedTuple):
         return Shard(
             user_ids,
             item_ids,
-            offsets_of(is_first)[offsets],
-            items[firsts][final],
-            times[firsts],
+            np.searchsorted(firsts, offsets),
+            items[is_first][final],
+            times[is_first],
             merged(encode(rows["sequence"])[1], np.minimum)[final] if "sequence" in given else np.empty(0, np.int32),
             counted,
             seen,
@@ -107,6 +108,14 @@ class Shard(NamedTuple):
     def by_user(self, values: np.ndarray, keep: np.ndarray) -> Ragged:
         """Each user's part of a value for every event, less the events that `keep` does not mark."""
         return Ragged(self.offsets, values).where(keep)
+
+
+def _hashes_at(item_ids: pa.Array, items: np.ndarray) -> np.ndarray:
+    """By place in `item_ids`, and only of these items: in most logs few events are simultaneous."""
+    is_needed, hashes = np.zeros(len(item_ids), bool), np.zeros(len(item_ids), np.uint64)
+    is_needed[items] = True
+    hashes[is_needed] = hash_as_text(item_ids.filter(is_needed), _ITEM_SEED)
+    return hashes
 
 
 @compiled

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
+from numba import uint64
 from pyspark.sql import SparkSession
 
+from cape_spark.compiled import compiled
 from cape_spark.log.events import Events
 from cape_spark.log.ids import hash_as_text
 from cape_spark.log.moments import Clock
@@ -36,12 +38,28 @@ def survey_events(spark: SparkSession, events: Events, now: datetime) -> Survey:
 
 
 def digest_of(shard: Shard) -> int:
-    mixed = np.repeat(hash_as_text(shard.user_ids, 1), np.diff(shard.offsets))
-    for values in (hash_as_text(shard.item_ids, 2)[shard.items], shard.times.astype(np.float64).view(np.uint64)):
-        mixed ^= values
-        mixed *= np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(32)
-    return int(mixed.sum()) + int(mixed[~shard.counted].sum())
+    hashes = hash_as_text(shard.user_ids, 1), hash_as_text(shard.item_ids, 2)
+    return int(_digest(shard.offsets, shard.items, shard.times, shard.counted, *hashes))
+
+
+@compiled
+def _digest(
+    offsets: np.ndarray,
+    items: np.ndarray,
+    times: np.ndarray,
+    counted: np.ndarray,
+    user_hashes: np.ndarray,
+    item_hashes: np.ndarray,
+) -> int:
+    total = uint64(0)
+    for user, user_hash in enumerate(user_hashes):
+        for event in range(offsets[user], offsets[user + 1]):
+            mixed = user_hash
+            for value in (item_hashes[items[event]], np.float64(times[event]).view(np.uint64)):
+                mixed = (mixed ^ value) * uint64(0x9E3779B97F4A7C15)
+                mixed ^= mixed >> uint64(32)
+            total += mixed if counted[event] else mixed + mixed
+    return total
 
 
 def last_events(shard: Shard, now: datetime) -> np.ndarray:

@@ -1,6 +1,8 @@
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +12,7 @@ from tests.brute_force import id_order
 TEXTS, INTEGERS = st.text(max_size=4), st.integers(-(2**63), 2**63 - 1)
 
 
-@given(st.lists(TEXTS, min_size=1) | st.lists(INTEGERS, min_size=1))
+@given(st.lists(TEXTS, min_size=1) | st.lists(INTEGERS, min_size=1) | st.lists(st.integers(-99, 99), min_size=1))
 def test_encoding_orders_ids_and_loses_none(ids):
     distinct, places = encode(pa.array(ids))
     assert distinct.to_pylist() == sorted(set(ids), key=id_order)
@@ -21,6 +23,14 @@ def test_encoding_orders_ids_and_loses_none(ids):
 def test_the_lookup_finds_exactly_its_own_ids(ids):
     known = flat(pa.array(ids))[1:]
     assert IdLookup.of(known).find(pa.array(ids)).tolist() == [MISSING, *range(len(known))]
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.int32, np.int64, np.uint64])
+def test_ids_at_the_ends_of_their_type_keep_it(kind):
+    least, most = np.iinfo(kind).min, np.iinfo(kind).max
+    for low, high in ((least, least + 70), (most - 70, most), (least, most)):
+        distinct, places = encode(pa.array(np.array([high, low, high], kind)))
+        assert (distinct, places.tolist()) == (pa.array(np.array([low, high], kind)), [1, 0, 1])
 
 
 def test_text_matches_a_number_only_as_the_number_is_written():
