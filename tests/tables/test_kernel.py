@@ -34,6 +34,16 @@ def test_rows_equal_brute_force(sequences, top_n, window, head_size, copies):
         np.testing.assert_equal(found, brute_force.truncate(rows, 12, range(head_size, 12), top_n))
 
 
+@pytest.mark.parametrize("top_n", [1, 30, 10_000])
+def test_long_rows_of_mostly_single_counts_equal_brute_force(top_n):
+    random = np.random.default_rng(0)
+    sequences = [[0, *(20_000 * random.random(size) ** 2).astype(int).tolist()] for size in [9] * 600 + [500]]
+    found = count(sequences, USER, Selection(0, 20_000), top_n, item_count=20_000)
+    np.testing.assert_equal(
+        found, brute_force.truncate(brute_force.count_users(sequences), 20_000, range(20_000), top_n)
+    )
+
+
 def test_columns_far_apart_come_in_index_order():
     columns = np.random.default_rng(0).choice(3_000_000, 500, replace=False).astype(np.int32)
     spans = Spans(np.array([0, 2]), np.array([0, 400]), np.array([500, 100], np.int32), columns)
