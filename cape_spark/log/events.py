@@ -1,6 +1,7 @@
 """From the log's rows to shards of users: the one shuffle whose size is the log's."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from cape_spark.errors import InputError
+from cape_spark.log.direct import LeftToSpark, read_directly
 from cape_spark.log.formats.bad_rows import explain_rows
 from cape_spark.log.formats.rows import LogRows
 from cape_spark.log.ids import hash_ids
@@ -104,6 +106,15 @@ def shard_events(
 def _shuffle(
     log: LogRows, folder: StorePath, shard_count: int, usual: np.ndarray | None
 ) -> tuple[list[_ShardCounts], list[_Sent]]:
+    if direct := read_directly(log):
+        with suppress(LeftToSpark):
+            return _shuffle_rows(direct, folder, shard_count, usual)
+    return _shuffle_rows(log, folder, shard_count, usual)
+
+
+def _shuffle_rows(
+    log: LogRows, folder: StorePath, shard_count: int, usual: np.ndarray | None
+) -> tuple[list[_ShardCounts], list[_Sent]]:
     to_events, clock = log.to_events, log.clock
 
     def send(batches: Batches) -> Iterator[Parcel | _Sent]:
@@ -139,7 +150,7 @@ def _shard_file(folder: StorePath, number: int) -> StorePath:
 def _shard_count(events: int, slots: int, events_per_task: int | None) -> int:
     fewest, most = _EVENTS_PER_SHARD
     if events_per_task:
-        # Every counting task reads from every shard, so shards do not shrink as far as those tasks can.
+        # Every counting task gets a slice of every shard, so shards do not shrink as far as those tasks can.
         return max(1, min(-(-events // min(events_per_task, most)), max(events // fewest, _FEW_SHARDS)))
     return max(1, min(-(-events // fewest), -(-events // (most * slots)) * slots))
 

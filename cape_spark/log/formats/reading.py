@@ -61,7 +61,8 @@ def read_log(spark: SparkSession, pin: LogPin, settings: InteractionSettings, cl
 
     size = sum(file.size for file in pin.files)
     expected = size // _BYTES_PER_EVENT[pin.format] if 0 < size < _WORTH_COUNTING else None
-    return LogRows(events, only_bad(frame, values["described"]), iter, expected, clock if times else None)
+    parquet = pin if pin.format == "parquet" and not settings.options else None
+    return LogRows(events, only_bad(frame, values["described"]), iter, expected, clock if times else None, parquet)
 
 
 def read_frame(source: LogSource) -> tuple[DataFrame, dict[str, str]]:

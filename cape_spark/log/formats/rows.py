@@ -7,6 +7,8 @@ from datetime import datetime
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from cape_spark.log.pins import LogPin
+
 
 @dataclass(frozen=True)
 class LogRows:
@@ -24,3 +26,5 @@ class LogRows:
     """A guess that sizes the shards, where it is cheaper than counting the frame."""
     clock: datetime | None = None
     """What no event can be later than, if the log has times."""
+    parquet: LogPin | None = None
+    """The frame's files, if they are Parquet that is read with no options."""
