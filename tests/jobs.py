@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cape_spark import load_settings
+from cape_spark.tables import delivery
 from tests.tiny_backbone import write_backbone
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -78,6 +79,11 @@ def write_shop(folder, sequences=None, family="t5"):
         "recommend__top_k": 5,
         "checks__pairing": False,
     }
+
+
+def shuffle_spans(monkeypatch):
+    """As many shards on a cluster's store would."""
+    monkeypatch.setattr(delivery, "_mapped", delivery._shuffled)
 
 
 def command(*words, overrides=()):

@@ -6,8 +6,10 @@ request its best candidates, and the best of all offers is exact.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +27,13 @@ from cape_spark.ranking.pool import Pool
 from cape_spark.ranking.pooling import Recipe, make_pools
 from cape_spark.ranking.tables import SEQUENCE, USER, Tables
 from cape_spark.settings.lists import RecommendSettings
-from cape_spark.spark.tasks import Batches, Parcel, each, exchange, numbers, task_slots
+from cape_spark.spark.tasks import Batches, Parcel, exchange, task_slots
 from cape_spark.storage.bundles import read_bundle, write_bundle
-from cape_spark.storage.paths import StorePath
-from cape_spark.tables.blocks import StoredSpans, plan_blocks
+from cape_spark.storage.fingerprints import copy_file
+from cape_spark.storage.paths import StorePath, open_path
+from cape_spark.tables.blocks import Block, plan_blocks
 from cape_spark.tables.build import to_sparse
+from cape_spark.tables.delivery import deliver_spans
 from cape_spark.tables.kernel import UNCUT, count_rows
 from cape_spark.tables.packing import Corpus, pack_spans
 from cape_spark.tables.spans import Product, Selection
@@ -64,18 +68,22 @@ class Auditor:
         }
         packed = pack_spans(spark, self.corpus, products, self.work / "spans")
         slots = task_slots(spark)
-        blocks = plan_blocks(packed.costs, head_size, size, slots, slots)
+        source, blocks_in = deliver_spans(
+            spark, packed.stored, plan_blocks(packed.costs, head_size, size, slots, slots)
+        )
+        attempt = uuid4().hex  # another may have other chunks
 
         def send(batches: Batches) -> Iterator[Parcel | list[float]]:
-            for start, stop in each(batches, blocks):
-                user, sequence = (_columns(packed.stored[table], start, stop, rows) for table in (USER, SEQUENCE))
+            own = self._on_this_node(attempt)
+            for block in blocks_in(batches):
+                user, sequence = (_columns(block, table, size, rows) for table in (USER, SEQUENCE))
                 yield [
                     sample.weights @ np.diff(table.offsets)[np.searchsorted(rows, sample.rows)]
                     for table in (user, sequence)
                 ]
-                yield from (self._offer(number, user, sequence, rows) for number in range(len(self.chunks)))
+                yield from (own._offer(number, user, sequence, rows) for number in range(len(self.chunks)))
 
-        results = exchange("Counting exact rows", numbers(spark, len(blocks)), send, len(self.chunks), self._choose)
+        results = exchange("Counting exact rows", source, send, len(self.chunks), self._choose)
         return np.sum([result for result in results if result], axis=0).tolist()
 
     def measure(
@@ -89,6 +97,17 @@ class Auditor:
         trial = Sampled(chunk.requests, chunk.users, chunk.targets, weights, beam, exact)
         log_probs = partial(self.stage.engine().log_probs, chunk.requests) if self.stage else None
         return measure_losses(trial, tables(), self._recommendable(), self.settings, cuts, log_probs)
+
+    def _on_this_node(self, attempt: str) -> "Auditor":
+        """For reading the chunks and their beams, as every block does, from one copy a node."""
+        beams = [self.work / f"beam-{number}" for number in range(len(self.chunks)) if self.stage]
+
+        def download(local: Path) -> None:
+            for file in (*self.chunks, *beams):
+                copy_file(file, open_path(local) / file.name)
+
+        folder = open_path(self.corpus.cache.folder(f"requests of {attempt}", download))
+        return replace(self, chunks=[folder / file.name for file in self.chunks], work=folder)
 
     def _beam(self, number: int, chunk: Chunk) -> Pool:
         if self.stage:
@@ -137,10 +156,11 @@ def share_of(targets: np.ndarray, head_size: int, shares: tuple[float, float]) -
     return np.where((targets != PAD) & (targets < head_size), *shares)
 
 
-def _columns(spans: StoredSpans, start: int, stop: int, rows: np.ndarray) -> ColumnBlock:
-    """These rows' entries in the columns from `start` up to `stop`."""
-    block = count_rows(spans.read(start, stop), start, spans.item_count, UNCUT)
-    places = np.zeros(spans.item_count, np.int32)
+def _columns(block: Block, table: str, item_count: int, rows: np.ndarray) -> ColumnBlock:
+    """These rows' entries in the columns that are the block's items."""
+    counted = count_rows(block.spans(table), block.start, item_count, UNCUT)
+    places = np.zeros(item_count, np.int32)
     places[rows] = np.arange(len(rows))
-    entries = to_sparse(block._replace(neighbors=places[block.neighbors]), len(rows)).tocsc()
-    return ColumnBlock(entries.indptr.astype(np.int64), entries.indices.astype(np.int32), entries.data, start, stop)
+    entries = to_sparse(counted._replace(neighbors=places[counted.neighbors]), len(rows)).tocsc()
+    offsets, columns = entries.indptr.astype(np.int64), entries.indices.astype(np.int32)
+    return ColumnBlock(offsets, columns, entries.data, block.start, block.stop)

@@ -22,13 +22,14 @@ from cape_spark.log.ids import IdLookup, encode, flat, order_key
 from cape_spark.log.shards import Role, Shard
 from cape_spark.log.splits import Split
 from cape_spark.sorting import group_by
-from cape_spark.spark.tasks import Batches, Parcel, each, exchange, numbers, parcels, run_tasks
+from cape_spark.spark.tasks import Batches, Parcel, each, exchange, numbers, parcels, run_tasks, task_slots
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.cache import Cache
 from cape_spark.storage.parquet import read_table, write_part
 from cape_spark.storage.paths import StorePath, open_path
 
 MAX_ITEMS = 1_000_000_000
+_SHARDS_PER_RANGE = 4  # each range is a part of the table, which every node reads
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def rank_items(
     Each of `weights` is another column: each item's sum of the whole numbers that it gives a shard's marked events.
     """
     shards = events.shards
-    boundaries = _id_boundaries(Shard.read(shards[0]).item_ids, len(shards))
+    range_count = min(len(shards), max(task_slots(spark), len(shards) // _SHARDS_PER_RANGE))
+    boundaries = _id_boundaries(Shard.read(shards[0]).item_ids, range_count)
 
     def send(batches: Batches) -> Iterator[Parcel]:
         for file in each(batches, shards):
@@ -84,7 +86,7 @@ def rank_items(
         write_bundle(work / f"ids-{number}.arrow", {"ids": ids, **sums})
         return number, *np.unique(-sums["events"], return_counts=True)
 
-    ranges = exchange("Counting items", numbers(spark, len(shards)), send, len(shards), add_up)
+    ranges = exchange("Counting items", numbers(spark, len(shards)), send, range_count, add_up)
     if not ranges:
         raise InputError(
             f"The split ({split.describe()}) leaves no events to count. Choose another evaluate.split or, if the log "

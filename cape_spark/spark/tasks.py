@@ -19,6 +19,7 @@ from pyspark.sql import DataFrame, SparkSession
 from tqdm import tqdm
 
 from cape_spark.errors import InputError
+from cape_spark.spark.cells import Squeezed
 from cape_spark.spark.versions import for_another_thread, partition_by_number
 
 Input = TypeVar("Input")
@@ -35,6 +36,13 @@ class Parcel(NamedTuple):
 
     bucket: int
     rows: pa.Table
+
+
+class Cargo(NamedTuple):
+    """Anything that pickles, on its way to the task that handles `bucket`."""
+
+    bucket: int
+    content: Any
 
 
 def parcels(rows: pa.Table, offsets: Sequence[int] | np.ndarray) -> Iterator[Parcel]:
@@ -71,7 +79,23 @@ def run_tasks(
         own = each(batches, inputs)
         return map(work, progress(title, own) if len(own) > 1 else own)
 
-    return _collect(title, _map(numbers(spark, len(inputs), lanes), run))
+    return run_partitions(title, numbers(spark, len(inputs), lanes), run)
+
+
+def run_partitions(title: str, source: DataFrame, work: Callable[[Batches], Iterator[Result]]) -> list[Result]:
+    """All that `work` yields for each partition, in order."""
+    return _collect(title, _map(source, work))
+
+
+def shuffle(source: DataFrame, send: Callable[[Batches], Iterator[Any]], buckets: int) -> DataFrame:
+    """A partition for each bucket, with what `send` addressed to it from any partition. `unload` reads one."""
+    return partition_by_number(_map(source, send), buckets, "bucket")
+
+
+def unload(batches: Batches) -> Iterator[Cargo]:
+    for batch in batches:
+        for bucket, payload in zip(batch["bucket"].to_pylist(), batch["payload"], strict=True):
+            yield Cargo(bucket, pickle.loads(payload.as_buffer()))
 
 
 def exchange(
@@ -88,16 +112,15 @@ def exchange(
 
     def deliver(batches: Batches) -> Iterator[Any]:
         tables = defaultdict(list)
-        for batch in batches:
-            for bucket, payload in zip(batch["bucket"].to_pylist(), batch["payload"], strict=True):
-                if bucket == _NOTE:
-                    yield pickle.loads(payload.as_py())
-                else:
-                    tables[bucket].append(pa.ipc.open_stream(payload.as_py()).read_all())
+        for bucket, content in unload(batches):
+            if bucket == _NOTE:
+                yield content
+            else:
+                tables[bucket].append(content.table())
         for bucket in sorted(tables):
             yield receive(bucket, pa.concat_tables(tables.pop(bucket)))
 
-    return _collect(title, _map(partition_by_number(_map(source, send), buckets, "bucket"), deliver))
+    return run_partitions(title, shuffle(source, send, buckets), deliver)
 
 
 def _map(frame: DataFrame, produce: Callable[[Batches], Iterator[Any]]) -> DataFrame:
@@ -113,21 +136,18 @@ def _map(frame: DataFrame, produce: Callable[[Batches], Iterator[Any]]) -> DataF
 
 
 def _cells(output: Any) -> Batches:
-    if not isinstance(output, Parcel):
-        yield _cell(_NOTE, pickle.dumps(output))
-        return
-    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
-    for start in range(0, len(output.rows), _CELL_ROWS):
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, output.rows.schema, options=options) as writer:
-            writer.write_table(output.rows.slice(start, _CELL_ROWS))
-        yield _cell(output.bucket, stream.getvalue())
+    if isinstance(output, Parcel):
+        for start in range(0, len(output.rows), _CELL_ROWS):
+            yield _cell(output.bucket, Squeezed.of(output.rows.slice(start, _CELL_ROWS)))
+    else:
+        yield _cell(*output) if isinstance(output, Cargo) else _cell(_NOTE, output)
 
 
-def _cell(bucket: int, payload: bytes | pa.Buffer) -> pa.RecordBatch:
-    return pa.record_batch(
-        {"bucket": pa.array([bucket], pa.int32()), "payload": pa.array([memoryview(payload)], pa.large_binary())}
-    )
+def _cell(bucket: int, content: Any) -> pa.RecordBatch:
+    payload = pickle.dumps(content, protocol=5)
+    buffers = [None, pa.py_buffer(np.array([0, len(payload)])), pa.py_buffer(payload)]
+    columns = [pa.array([bucket], pa.int32()), pa.Array.from_buffers(pa.large_binary(), 1, buffers)]
+    return pa.record_batch(columns, ["bucket", "payload"])
 
 
 def progress(title: str, inputs: Sequence[Any] | None = None) -> tqdm:

@@ -1,30 +1,41 @@
-"""The packed spans on storage, and the blocks of rows that tasks count from them.
+"""The blocks of rows that tasks count, and how the rows are cut into blocks of equal work."""
 
-Each shard's spans are written once, ordered by row, behind an index of grid cells. A task reads just its own rows of
-each shard, and maps the columns, which are small, from one copy on its node. No pair is ever written or shuffled.
-"""
-
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
-from pathlib import Path
-from uuid import uuid4
+from typing import NamedTuple
 
 import numpy as np
 
 from cape_spark.arrays import offsets_of
-from cape_spark.ranking.tables import DIRECTED, map_array
-from cape_spark.storage.cache import Cache
-from cape_spark.storage.paths import StorePath
+from cape_spark.ranking.tables import DIRECTED
 from cape_spark.tables.kernel import SKIP_BIT, Spans
 from cape_spark.tables.spans import Packed, gather
 
 _CELLS_PER_E = 1024  # items are ordered by events, so no cell of several items holds more than this share of them
-_RECORD_BYTES = 12
 _SPAN_COST, _ENTRY_COST = 6, 12  # in pairs counted
 _BLOCK_COST = (30_000_000, 400_000_000)  # from what repays a task's start to what takes a few hundred MB
-_PARALLEL_READS = 16
+
+
+class Slice(NamedTuple):
+    """One shard's spans of one product, for the rows of one block."""
+
+    product: str
+    base: int
+    """Where the columns that the records point into begin, among all."""
+    records: np.ndarray
+
+
+class Block(NamedTuple):
+    number: int
+    start: int
+    stop: int
+    slices: list[Slice]
+    columns: np.ndarray
+    """Of all shards and products."""
+
+    def spans(self, product: str) -> Spans:
+        own = [(piece.base, piece.records) for piece in self.slices if piece.product == product]
+        return gather(own, self.columns, self.start, self.stop)
 
 
 @lru_cache(maxsize=1)
@@ -35,17 +46,10 @@ def grid(item_count: int) -> np.ndarray:
     return np.unique(np.minimum(edges, item_count).astype(np.int32))
 
 
-def write_spans(
-    folder: StorePath, shard: int, packed: Packed, item_count: int, entries_per_row: float, table: str
-) -> np.ndarray:
-    """Returns what counting them will cost in each cell, if a row keeps at most `entries_per_row` for this shard."""
+def counting_costs(packed: Packed, item_count: int, entries_per_row: float, table: str) -> np.ndarray:
+    """For each cell of the grid, if a row keeps at most `entries_per_row` for this shard."""
     edges = grid(item_count)
     cell_offsets = np.searchsorted(packed.records[:, 0], edges)
-    with (folder / f"{shard}.spans").writing() as stream:
-        stream.write(cell_offsets)
-        stream.write(packed.records.reshape(-1))
-    with (folder / f"{shard}.columns").writing() as stream:
-        stream.write(packed.columns)
     pairs = np.diff(
         offsets_of(packed.records[:, 2] % (1 << SKIP_BIT) if table in DIRECTED else packed.records[:, 2])[cell_offsets]
     )
@@ -61,37 +65,3 @@ def plan_blocks(costs: np.ndarray, start: int, item_count: int, slots: int, at_l
     cuts = np.interp(np.linspace(0, so_far[-1], count + 1)[1:-1], so_far, grid(item_count)).round()
     edges = np.unique(np.clip([start, *cuts, item_count], start, item_count)).astype(int).tolist()
     return list(pairwise(edges))
-
-
-@dataclass(frozen=True)
-class StoredSpans:
-    """One product's spans, from all shards."""
-
-    folder: StorePath
-    column_counts: tuple[int, ...]
-    item_count: int
-    cache: Cache
-    packing: str = field(default_factory=lambda: uuid4().hex)
-    """Keys the cache: a retry on other slots writes other columns into the same folder."""
-
-    def read(self, start: int, stop: int) -> Spans:
-        edges = grid(self.item_count)
-        first, last = int(np.searchsorted(edges, start, side="right")) - 1, int(np.searchsorted(edges, stop))
-
-        def read_shard(shard: int) -> np.ndarray:
-            with (self.folder / f"{shard}.spans").open() as file:
-                begin, end = np.frombuffer(file.read_at(8 * (last - first + 1), 8 * first), np.int64)[[0, -1]].tolist()
-                file.seek(8 * len(edges) + _RECORD_BYTES * begin)
-                return np.frombuffer(
-                    memoryview(file.read_buffer(_RECORD_BYTES * (end - begin))).toreadonly(), np.int32
-                ).reshape(-1, 3)
-
-        with ThreadPoolExecutor(1 if self.folder.is_local else _PARALLEL_READS) as pool:
-            records = list(pool.map(read_shard, range(len(self.column_counts))))
-        columns = map_array(self.cache.folder(self.packing, self._join_columns) / "columns", np.int32)
-        return gather(records, offsets_of(np.array(self.column_counts))[:-1], columns, start, stop)
-
-    def _join_columns(self, local: Path) -> None:
-        with (local / "columns").open("wb") as file:
-            for shard in range(len(self.column_counts)):
-                file.write((self.folder / f"{shard}.columns").read())

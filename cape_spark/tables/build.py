@@ -7,6 +7,7 @@ uncut, over the shards.
 """
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
@@ -17,16 +18,19 @@ from scipy import sparse
 from cape_spark.errors import InputError
 from cape_spark.log.shards import Shard
 from cape_spark.ranking.tables import BACKWARD, FORWARD, HEAD, TAIL, Table, table_names, write_rows
-from cape_spark.spark.tasks import run_tasks, task_slots
+from cape_spark.spark.tasks import run_partitions, run_tasks, task_slots
 from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.paths import StorePath
-from cape_spark.tables.blocks import StoredSpans, plan_blocks
+from cape_spark.tables.blocks import Block, plan_blocks
+from cape_spark.tables.delivery import deliver_spans
 from cape_spark.tables.kernel import UNCUT, count_rows, cut_rows
 from cape_spark.tables.packing import Bots, Corpus, pack_spans
 from cape_spark.tables.spans import Product, Selection, weighted
 
 _TRANSPOSED = {FORWARD: BACKWARD, BACKWARD: FORWARD}
 MAX_BLOCKS = 100_000
+_HOT = "hot_"
+_PARALLEL_READS = 16
 _HOT_EVENTS = (500_000, 4_000_000)  # at the largest window, the upper one also keeps a block's counts below 2³¹
 
 
@@ -74,21 +78,18 @@ def count_tables(
     first_column, hot_rows = min(side.start for side in sides.values()), Selection(0, hot, only_rows)
 
     products = {
-        (table, side): (Product(table, Selection(hot, size, only_rows), columns), top_n)
+        side + table: (Product(table, Selection(hot, size, only_rows), columns), top_n)
         for table in tables
         for side, columns in sides.items()
     }
     for table in tables if hot else ():
-        products[table, "hot"] = (
+        products[_HOT + table] = (
             Product(_TRANSPOSED.get(table, table), Selection(max(hot, first_column), size), hot_rows),
             hot,
         )
     packed = pack_spans(spark, corpus, products, work)
     blocks = plan_blocks(packed.costs, hot, size, slots, at_least)
-    plan = _Plan(packed.stored, tables, settings.window, sides, hot, size, top_n, folder, work / "pieces")
-
-    def count_block(number: int) -> dict[str, Truncation]:
-        return plan.count_block(number + 1, *blocks[number])
+    plan = _Plan(tables, settings.window, sides, hot, size, top_n, folder, work / "pieces")
 
     def count_corner(number: int) -> None:
         sequences = corpus.sequences(Shard.read(corpus.events.shards[number]))
@@ -96,7 +97,8 @@ def count_tables(
             spans = sequences.spans(Product(table, hot_rows, Selection(first_column, hot)))
             plan.save_pieces(table, f"shard-{number}", to_sparse(count_rows(spans, 0, hot, UNCUT), hot), 0, UNCUT)
 
-    results = run_tasks(spark, "Counting co-occurrence", count_block, range(len(blocks)))
+    source, blocks_in = deliver_spans(spark, packed.stored, blocks)
+    results = run_partitions("Counting co-occurrence", source, lambda own: map(plan.count_block, blocks_in(own)))
     if first_column < hot:
         run_tasks(spark, "Counting among hot items", count_corner, range(len(corpus.events.shards)))
     if hot:
@@ -111,7 +113,6 @@ def to_sparse(table: Table, columns: int) -> sparse.csr_array:
 
 
 class _Plan(NamedTuple):
-    stored: dict[tuple[str, str], StoredSpans]
     tables: tuple[str, ...]
     window: int
     sides: dict[str, Selection]
@@ -121,17 +122,18 @@ class _Plan(NamedTuple):
     folder: StorePath
     pieces: StorePath
 
-    def count_block(self, part: int, start: int, stop: int) -> dict[str, Truncation]:
+    def count_block(self, block: Block) -> dict[str, Truncation]:
+        part, start = block.number + 1, block.start
+
         def count(table: str, kind: str, columns: int, top_n: int) -> Table:
-            spans = weighted(self.stored[table, kind].read(start, stop), table, self.window)
-            return count_rows(spans, start, columns, top_n)
+            return count_rows(weighted(block.spans(kind + table), table, self.window), start, columns, top_n)
 
         truncation: dict[str, Truncation] = {}
         for table in self.tables:
             sides = {side: count(table, side, self.item_count, self.top_n) for side in self.sides}
             truncation |= self._write(table, part, start, sides)
             if self.hot:
-                against_hot = to_sparse(count(table, "hot", self.hot, UNCUT), self.hot)
+                against_hot = to_sparse(count(table, _HOT, self.hot, UNCUT), self.hot)
                 self.save_pieces(table, f"block-{part}", against_hot.T.tocsr(), start, self.top_n + 1)
         return truncation
 
@@ -144,7 +146,9 @@ class _Plan(NamedTuple):
 
     def join_hot_rows(self, table: str) -> dict[str, Truncation]:
         def pieces(side: str) -> Iterable[Table]:
-            return (Table(**read_bundle(file)) for file in (self.pieces / (side + table)).children())
+            with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+                for arrays in pool.map(read_bundle, (self.pieces / (side + table)).children()):
+                    yield Table(**arrays)
 
         return self._write(table, 0, 0, {side: self._join(pieces(side)) for side in self.sides})
 

@@ -1,12 +1,14 @@
 """The Spark stage that packs every shard's spans, for whichever products are to be counted."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from uuid import uuid4
 
 import numpy as np
 from pyspark.sql import SparkSession
 
+from cape_spark.arrays import offsets_of
 from cape_spark.catalog.items import ItemCounts, map_item_lookup
 from cape_spark.errors import InputError
 from cape_spark.log.events import Events
@@ -16,8 +18,9 @@ from cape_spark.settings.lists import TableSettings
 from cape_spark.spark.tasks import run_tasks
 from cape_spark.storage.cache import Cache
 from cape_spark.storage.paths import StorePath
-from cape_spark.tables.blocks import StoredSpans, write_spans
+from cape_spark.tables.blocks import counting_costs
 from cape_spark.tables.spans import Product, Sequences
+from cape_spark.tables.stored import StoredSpans, write_spans
 
 _NAMED_BOTS = 20
 
@@ -53,30 +56,31 @@ class Bots:
 
 
 class PackedSpans(NamedTuple):
-    stored: dict[Any, StoredSpans]
+    stored: StoredSpans
     costs: np.ndarray
     """Of counting all products, for each cell of the grid."""
     bots: Bots
 
 
 def pack_spans(
-    spark: SparkSession, corpus: Corpus, products: Mapping[Any, tuple[Product, int]], work: StorePath
+    spark: SparkSession, corpus: Corpus, products: Mapping[str, tuple[Product, int]], work: StorePath
 ) -> PackedSpans:
-    """`products` holds, under keys of the caller's choice, each product and the most entries that its rows keep."""
+    """`products` holds, under names of the caller's choice, each product and the most entries that its rows keep."""
     shards, item_count = corpus.events.shards, corpus.items.items
-    folders: dict[Hashable, StorePath] = {key: work / f"spans-{number}" for number, key in enumerate(products)}
+    folder = work / f"spans-{uuid4().hex}"  # a retry on other slots packs other spans than the nodes have cached
 
-    def pack(number: int) -> tuple[dict[Hashable, int], np.ndarray, Bots]:
+    def pack(number: int) -> tuple[list[int], np.ndarray, Bots]:
         shard = Shard.read(shards[number])
         sequences = corpus.sequences(shard)
-        column_counts, costs = {}, []
-        for key, (product, top_n) in products.items():
-            packed = sequences.pack(product)
-            costs.append(write_spans(folders[key], number, packed, item_count, top_n / len(shards), product.table))
-            column_counts[key] = len(packed.columns)
+        packed = {name: sequences.pack(product) for name, (product, _) in products.items()}
+        write_spans(folder, number, packed)
+        costs = [
+            counting_costs(packed[name], item_count, top_n / len(shards), product.table)
+            for name, (product, top_n) in products.items()
+        ]
         named = shard.user_ids.take(sequences.bots[:_NAMED_BOTS]).to_pylist()
         return (
-            column_counts,
+            [len(own.columns) for own in packed.values()],
             np.sum(costs, axis=0),
             Bots(len(sequences.bots), sequences.bot_events, list(map(str, named))),
         )
@@ -90,8 +94,5 @@ def pack_spans(
             f"{bots.events / corpus.items.events:.1%} of the events. Raise tables.max_user_items to count them, "
             "or tables.max_bot_share to leave them out."
         )
-    stored = {
-        key: StoredSpans(folder, tuple(counts[key] for counts in column_counts), item_count, corpus.cache)
-        for key, folder in folders.items()
-    }
-    return PackedSpans(stored, np.sum(costs, axis=0), bots)
+    bases = offsets_of(np.ravel(column_counts))[:-1].reshape(len(shards), len(products))
+    return PackedSpans(StoredSpans(folder, tuple(products), bases, corpus.cache), np.sum(costs, axis=0), bots)

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numba import uint64
 
 from cape_spark.arrays import PAD, Ragged
 from cape_spark.compiled import compiled
+from cape_spark.log.ids import encode
 from cape_spark.ranking.tables import ADJACENT, BACKWARD, DIRECTED, USER
 from cape_spark.sorting import first_in_row, order_within
 from cape_spark.tables.kernel import SKIP_BIT, Spans
@@ -54,11 +56,9 @@ class Sequences:
     ) -> None:
         """`events` holds each user's items as places in `indexes`, and `times` and `visits` are in step or empty."""
         # Renumbered in index order, the shard's items sort by row in an array no larger than the shard.
-        order = np.argsort(indexes)
-        places = np.empty(len(order), np.int32)
-        places[order] = np.arange(len(order))
-        events = Ragged(events.offsets, places[events.values])
-        self._indexes, self._window = indexes[order], window
+        in_order, places = encode(pa.array(indexes))
+        events = Ragged(events.offsets, places.take(events.values))
+        self._indexes, self._window = in_order.to_numpy(), window
 
         baskets = events.where(first_in_row(events, len(indexes)))
         self.bots = np.flatnonzero(baskets.lengths > max_user_items)
@@ -90,7 +90,7 @@ class Sequences:
     def spans(self, product: Product) -> Spans:
         """The product within this shard alone."""
         records, columns = self.pack(product)
-        spans = gather([records], np.zeros(1, np.int64), columns, product.rows.start, product.rows.stop)
+        spans = gather([(0, records)], columns, product.rows.start, product.rows.stop)
         return weighted(spans, product.table, self._window)
 
 
@@ -100,15 +100,15 @@ def weighted(spans: Spans, table: str, window: int) -> Spans:
     return spans._replace(weights=np.rint(ADJACENT / np.sqrt(np.arange(1, window + 1))).astype(np.int32))
 
 
-def gather(records: list[np.ndarray], bases: np.ndarray, columns: np.ndarray, start: int, stop: int) -> Spans:
-    """The spans of rows `start` up to `stop`, from the records of shards whose columns begin at `bases`."""
+def gather(parts: list[tuple[int, np.ndarray]], columns: np.ndarray, start: int, stop: int) -> Spans:
+    """The spans of rows `start` up to `stop`. A part is where a shard's columns begin, and its records of them."""
     offsets = np.zeros(stop - start + 2, np.int64)
-    for part in records:
-        _count_records(part, start, stop, offsets)
+    for _, records in parts:
+        _count_records(records, start, offsets)
     np.cumsum(offsets, out=offsets)
     starts, lengths = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int32)
-    for part, base in zip(records, bases, strict=True):
-        _place_records(part, base, start, stop, offsets, starts, lengths)
+    for base, records in parts:
+        _place_records(records, base, start, offsets, starts, lengths)
     return Spans(offsets[:-1], starts, lengths, columns)
 
 
@@ -179,19 +179,17 @@ def _by_row(spans: np.ndarray, sizes: np.ndarray, indexes: np.ndarray) -> np.nda
 
 
 @compiled
-def _count_records(records: np.ndarray, start: int, stop: int, offsets: np.ndarray) -> None:
-    for record in range(len(records)):
-        if start <= records[record, 0] < stop:
-            offsets[uint64(records[record, 0] - start + 2)] += 1
+def _count_records(records: np.ndarray, start: int, offsets: np.ndarray) -> None:
+    for record in range(uint64(len(records))):
+        offsets[uint64(records[record, 0] - start + 2)] += 1
 
 
 @compiled
 def _place_records(
-    records: np.ndarray, base: int, start: int, stop: int, offsets: np.ndarray, starts: np.ndarray, lengths: np.ndarray
+    records: np.ndarray, base: int, start: int, offsets: np.ndarray, starts: np.ndarray, lengths: np.ndarray
 ) -> None:
-    for record in range(len(records)):
-        if start <= records[record, 0] < stop:
-            row = uint64(records[record, 0] - start + 1)
-            span = uint64(offsets[row])
-            starts[span], lengths[span] = base + records[record, 1], records[record, 2]
-            offsets[row] += 1
+    for record in range(uint64(len(records))):
+        row = uint64(records[record, 0] - start + 1)
+        span = uint64(offsets[row])
+        starts[span], lengths[span] = base + records[record, 1], records[record, 2]
+        offsets[row] += 1

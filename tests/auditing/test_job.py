@@ -6,7 +6,7 @@ import pytest
 
 from cape_spark import CheckError, audit, evaluate
 from tests import brute_force
-from tests.jobs import random_sequences, read, rows_of, settings_for, write_log, write_shop
+from tests.jobs import random_sequences, read, rows_of, settings_for, shuffle_spans, write_log, write_shop
 
 
 def findings_of(run):
@@ -21,7 +21,10 @@ def expansion(table, history, count):
     return set(sorted(sums, key=lambda item: (-sums[item], item))[:count])
 
 
-def test_without_a_backbone_the_figures_equal_brute_force(spark, tmp_path):
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_without_a_backbone_the_figures_equal_brute_force(spark, tmp_path, monkeypatch, is_shuffled):
+    if is_shuffled:
+        shuffle_spans(monkeypatch)
     sequences = list(random_sequences(users=150).values())
     write_log(tmp_path / "log.parquet", rows_of(dict(enumerate(sequences))))
     given = {"audit__top_n": [3, 50], "recommend__expansion": 5, "tables__top_n": 3, "tables__events_per_task": 400}

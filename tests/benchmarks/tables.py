@@ -9,6 +9,7 @@ warming up is not: the first log's time includes it.
 import argparse
 import os
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,7 @@ LOGS = {
     "10m": lambda: write_log(SCRATCH / "10m", 10_000_000, 500_000),
     "10m-text": lambda: write_log(SCRATCH / "10m-text", 10_000_000, 500_000, text_ids=True),
     "100m": lambda: write_log(SCRATCH / "100m", 100_000_000, 10_000_000),
+    "400m": lambda: write_log(SCRATCH / "400m", 402_000_000, 32_000_000),
     "gowalla": lambda: SHARED / "data/gowalla/events.parquet",
     "lastfm": lambda: SHARED / "data/lastfm/events.parquet",
 }
@@ -125,16 +127,25 @@ def shuffled_bytes(spark):
     return spark.sparkContext._jsc.sc().statusStore().executorList(True).head().totalShuffleWrite()
 
 
-def time_build(spark, name, log, overrides):
-    with tempfile.TemporaryDirectory() as folder:
-        out, before = Path(folder), shuffled_bytes(spark)
-        settings = cape_spark.load_settings(
-            overrides=[f"interactions.path={log}", f"output.path={out}", f"cache.path={out}", *overrides]
-        )
-        with peak_use(work=partial(out.glob, "runs/*/_work/**/*"), cache=partial(out.glob, "cape-cache-*/*/*")) as peak:
-            seconds = best_time(partial(cape_spark.build_tables, spark, settings), 1)
-        counts = cape_spark.build_tables(spark, settings).record.counts
-        tables = sum(file.stat().st_size for file in out.rglob("*.parquet")) / 1e9
+def print_jobs(spark):
+    """The seconds that the session's jobs of each title took."""
+    jobs, seconds = spark.sparkContext._jsc.sc().statusStore().jobsList(None).reverseIterator(), Counter()
+    while jobs.hasNext():
+        if (job := jobs.next()).description().isDefined() and job.completionTime().isDefined():
+            took = job.completionTime().get().getTime() - job.submissionTime().get().getTime()
+            seconds[job.description().get()] += took / 1000
+    print("  Seconds:", ", ".join(f"{title} {took:.1f}" for title, took in seconds.items()), flush=True)
+
+
+def time_build(spark, name, log, overrides, out):
+    before = shuffled_bytes(spark)
+    settings = cape_spark.load_settings(
+        overrides=[f"interactions.path={log}", f"output.path={out}", f"cache.path={out}", *overrides]
+    )
+    with peak_use(work=partial(out.glob, "runs/*/_work/**/*"), cache=partial(out.glob, "cape-cache-*/*/*")) as peak:
+        seconds = best_time(partial(cape_spark.build_tables, spark, settings), 1)
+    counts = cape_spark.build_tables(spark, settings).record.counts
+    tables = sum(file.stat().st_size for file in out.rglob("*.parquet")) / 1e9
     entries = sum(cut["entries"] for cut in counts["truncation"].values())
     figures = {**peak, "shuffle": (shuffled_bytes(spark) - before) / 1e9, "tables": tables}
     print(f"{name}: {counts['events']:,} events, {counts['items']:,} items, {entries:,} entries")
@@ -161,7 +172,8 @@ def main():
     overrides = ["spark.driver.memory=10g"] * ("spark-sql" in arguments.peers) + arguments.overrides
     with start_spark(cape_spark.load_settings(overrides=["interactions.path=unused", *overrides])) as spark:
         for name, log in logs:
-            own = time_build(spark, name, log, overrides)
+            with tempfile.TemporaryDirectory() as out:
+                own = time_build(spark, name, log, overrides, Path(out))
             if arguments.audit:
                 time_audit(spark, log, overrides, own)
             for peer, work in {"duckdb": with_duckdb, "spark-sql": with_spark_sql}.items():

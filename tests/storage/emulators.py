@@ -1,6 +1,7 @@
 """A server on loopback for each store that the docs name, holding an empty bucket `shop`. All keys are made up."""
 
 import os
+import re
 import socket
 import subprocess
 from base64 import b64encode
@@ -71,6 +72,11 @@ def s3(folder):
     with serving(folder, port, "moto_server", "--host", "127.0.0.1", "--port", port):
         boto("s3", hadoop).create_bucket(Bucket="shop")
         yield Emulator("s3a://shop", hadoop)
+
+
+def requests_to(folder):
+    """The method and path of each request that `s3(folder)` has answered."""
+    return re.findall(r"((?:GET|HEAD|PUT|POST|DELETE) /\S*) HTTP/", (folder / "server.log").read_text())
 
 
 @contextmanager

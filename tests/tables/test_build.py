@@ -10,7 +10,7 @@ from cape_spark.ranking.tables import map_tables
 from cape_spark.storage.cache import Cache
 from cape_spark.tables.build import count_tables
 from tests import brute_force
-from tests.jobs import random_sequences, read, rows_of, settings_for, write_log
+from tests.jobs import random_sequences, read, rows_of, settings_for, shuffle_spans, write_log
 from tests.shared_data import SHARED, needs_shared
 
 
@@ -34,7 +34,9 @@ def assert_exact(run, tmp_path, sequences, **rules):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_tables_equal_brute_force_however_the_work_is_cut(spark, tmp_path, seed):
+def test_tables_equal_brute_force_however_the_work_is_cut(spark, tmp_path, seed, monkeypatch):
+    if seed in (0, 3, 4, 5):
+        shuffle_spans(monkeypatch)
     random = np.random.default_rng(seed)
     rules = {
         "top_n": int(random.choice([1, 3, 50])),
