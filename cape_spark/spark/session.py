@@ -33,6 +33,10 @@ _LOCAL_DEFAULTS = {
     "spark.ui.enabled": "false",
     # A failed task would print its Java stack; the job reports the cause itself.
     "spark.log.level": "OFF",
+    # Workers reuse the memory of one task's arrays for the next. Getting each anew from the system is slow.
+    "spark.executorEnv.MALLOC_MMAP_MAX_": "0",
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "spark.executorEnv.ARROW_DEFAULT_MEMORY_POOL": "system",
 }
 _DEFAULTS = {"spark.app.name": "cape", "spark.log.level": "ERROR"}
 _SMALL_LOG_BYTES = 16 << 20
