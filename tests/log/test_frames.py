@@ -85,6 +85,12 @@ def test_a_frame_that_cannot_be_read_is_refused_by_its_setting(spark, tmp_path, 
         events_of(spark, tmp_path, make(spark))
 
 
+def test_a_pandas_frame_that_would_exhaust_the_driver_is_refused(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("cape_spark.log.formats.frames._COPIES_IN_DRIVER", 2**20)
+    with pytest.raises(InputError, match=r"^interactions.path: the DataFrame takes 8 MiB.*spark.driver.memory"):
+        events_of(spark, tmp_path, pd.DataFrame({"user_id": np.arange(2**20)}))
+
+
 def test_only_the_log_and_the_tables_beside_it_take_frames():
     with pytest.raises(InputError, match=r"output.path cannot be a DataFrame. These can: interactions.path"):
         load_settings({"interactions": {"path": "log"}, "output": {"path": pd.DataFrame()}})

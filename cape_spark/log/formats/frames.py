@@ -15,11 +15,13 @@ from cape_spark.log.formats.columns import bare
 from cape_spark.log.formats.nanoseconds import read_nanoseconds
 from cape_spark.settings import Settings
 from cape_spark.settings.section import CATALOG
+from cape_spark.spark.hadoop import jvm
 from cape_spark.spark.versions import NOT_CONNECT, frame_of
 
 _LOG = "interactions.path"
 _ROW = "_cape_row"
 _BYTES_PER_TASK = 32 << 20  # a task carries its rows, and Spark refuses large ones
+_COPIES_IN_DRIVER = 4
 _AS_SPARK_READS_PARQUET = {
     pa.uint8(): pa.int16(),
     pa.uint16(): pa.int32(),
@@ -76,10 +78,20 @@ def _from_pandas(spark: SparkSession, frame: pd.DataFrame, setting: str, time_zo
         if pa.types.is_timestamp(column.type) and column.type.unit == "ns"
     }
     table = pa.table(columns | {name: columns[name].cast(pa.int64()) for name in zones})
+    if table.nbytes > (room := _room_in_driver(spark)):
+        raise InputError(
+            f"{setting}: the DataFrame takes {table.nbytes >> 20:,} MiB, and Spark's driver has room for "
+            f"{room >> 20:,}. Drop columns, save it as Parquet, or start Spark with a larger spark.driver.memory."
+        )
     rows = frame_of(spark, table).coalesce(spark.sparkContext.defaultParallelism + table.nbytes // _BYTES_PER_TASK)
     for name, zone in zones.items():
         rows = read_nanoseconds(rows, name, zone, as_number=bare(name) == bare(time))
     return rows
+
+
+def _room_in_driver(spark: SparkSession) -> int:
+    """Spark holds several copies of the rows, and hangs if they do not fit."""
+    return jvm(spark).java.lang.Runtime.getRuntime().maxMemory() // _COPIES_IN_DRIVER
 
 
 def _to_arrow(values: pd.Series | pd.Index) -> pa.Array:
