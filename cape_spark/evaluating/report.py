@@ -134,7 +134,7 @@ class EvaluationReport:
             found = {n: row for n, decile in enumerate(DECILES, 1) if (row := self._hit_rate(name, decile))}
             values, lows, highs = zip(*(row[-3:] for row in found.values()), strict=True)
             series.append(Series(name, list(found), values, lows, highs))
-        chart = line_chart(series, "Decile of the target's item; 1 is the most popular", f"HR@{self._k}", range(1, 11))
+        chart = line_chart(series, "The item's decile (1 is most popular)", f"HR@{self._k}", range(1, 11))
         return PageSection("Hit rate by popularity", "On the test split, with 95% intervals.", chart=chart)
 
 

@@ -65,7 +65,7 @@ def line_chart(
             for line in series:
                 color = axes.plot(line.x, line.y, marker="o", markersize=4, label=line.name)[0].get_color()
                 if len(line.low):
-                    axes.fill_between(line.x, line.low, line.high, color=color, alpha=0.15, linewidth=0)
+                    axes.fill_between(line.x, line.low, line.high, color=color, alpha=0.3 / len(series), linewidth=0)
                 for label, x, y in zip(line.labels, line.x, line.y, strict=False):
                     axes.annotate(label, (x, y), xytext=(7, 5), textcoords="offset points", color=color, fontsize=9)
                 if line.chosen is not None:

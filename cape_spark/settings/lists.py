@@ -71,9 +71,9 @@ class RecommendSettings(Section):
     tuned_for: str | None = None
     """The fingerprint of the backbone that it was chosen for; `tuned.toml` sets it."""
     users: Location | None = None
-    """A Parquet table: only the ids in its `user_id` column get lists."""
+    """A table: only the ids in its `user_id` column get lists."""
     eligible: Location | None = None
-    """A Parquet table: only the ids in its `item_id` column are recommended. Histories keep all items."""
+    """A table: only the ids in its `item_id` column are recommended. Histories keep all items."""
     max_per: dict[str, Annotated[int, Field(ge=1)]] = Field({})
     """The most items in a list that may share a value, by column of `items.path`, as in `{ category = 3 }`."""
     reuse_nights: int = Field(1, ge=1, le=365)

@@ -1,11 +1,13 @@
 """Whole jobs on each store."""
 
+import pyarrow as pa
 import pytest
 
 from cape_spark import publish, refresh
 from cape_spark.runs.output import Output
 from cape_spark.spark.session import path_for
 from cape_spark.spark.versions import COMPANIONS, SPARK
+from cape_spark.storage.parquet import write_part
 from tests.jobs import (
     lists_of,
     overrides_for,
@@ -48,6 +50,8 @@ def test_refresh_publishes_rolls_back_and_prunes(spark, tmp_path, emulator, expe
     with given_to(spark, store.hadoop):
         root = path_for(spark, f"{store.uri}/nights")
         output, remote = Output(root / "out"), shop | upload_model(tmp_path, root) | {"output__path": root / "out"}
+        write_part(root / "stock", 0, pa.table({"Item ID": range(44)}))  # Spark has no connector for these stores
+        remote["recommend__eligible"] = root / "stock"
 
         for run_id in ("first", "second", "third"):
             run = refresh(spark, settings_for(tmp_path, **remote, output__run_id=run_id, output__keep_runs=2))
