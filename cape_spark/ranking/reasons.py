@@ -16,8 +16,8 @@ def reasons(tables: Tables, requests: Requests, lists: Lists) -> np.ndarray:
 
     For a ranker that reads the whole past, the user's favourites come next. Only the tables' mapped sides count.
     """
-    found = np.full(lists.items.shape, PAD, np.int32)
-    sought = np.where((lists.origin == Origin.POPULAR) | (lists.origin == Origin.FILLER), PAD, lists.items)
+    found, origin = np.full(lists.items.shape, PAD, np.int32), lists.origin
+    sought = np.where((origin == Origin.POPULAR.value) | (origin == Origin.FILLER.value), PAD, lists.items)
     by_side = {TAIL: np.where(sought >= tables.head_size, sought, PAD)}
     if HEAD + SEQUENCE in tables.sides:
         by_side[HEAD] = np.where(sought < tables.head_size, sought, PAD)

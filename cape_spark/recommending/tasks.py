@@ -147,6 +147,8 @@ class ListMaker:
     def _count_faults(self, inputs: Inputs, requests: Requests, pool: Pool, lists: Lists) -> np.ndarray:
         settings, allowed = self.stage.recommend, self.ranker.recipe.allowed
         caps = [] if inputs.attributes is None else list(zip(inputs.attributes.T, inputs.limits, strict=False))
+        if requests.segments is None:
+            return count_faults(requests, pool, lists, allowed(inputs), settings.lock_first, caps)
         return np.sum(
             [
                 count_faults(batch, pool.take(rows), lists.take(rows), allowed(narrow), settings.lock_first, caps)
