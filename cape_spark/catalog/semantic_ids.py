@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from cape_spark.errors import InputError
 from cape_spark.log.formats.sequences import MAX_JSON_BYTES, parse_json_object
-from cape_spark.log.ids import WITH_POINT, flat
+from cape_spark.log.ids import WITH_POINT, IdLookup, flat
 from cape_spark.storage.parquet import read_table
 from cape_spark.storage.paths import StorePath
 
@@ -33,7 +33,7 @@ def read_semantic_ids(source: StorePath) -> SemanticIds:
     else:
         rows = read_table(source, ["item_id", "tokens"])
         found = SemanticIds(checked_ids(rows["item_id"], source), rows["tokens"])
-        if pc.count_distinct(found.item_ids).as_py() < len(rows):
+        if found.item_ids.null_count or _has_repeats(found.item_ids):
             raise InputError(f"{source} lists an item twice, or has a row with no item_id.")
     kind = found.tokens.type
     if not len(found.item_ids):
@@ -46,6 +46,11 @@ def read_semantic_ids(source: StorePath) -> SemanticIds:
 def read_ids(source: StorePath, column: str) -> pa.Array:
     """The distinct ids in one column of a Parquet table."""
     return checked_ids(read_table(source, [column])[column], source).drop_null().unique()
+
+
+def _has_repeats(ids: pa.Array) -> bool:
+    """Arrow's own count of distinct values takes over 200 bytes an id."""
+    return len(ids) > 1 and bool((IdLookup.of(ids).find(ids) != np.arange(len(ids))).any())
 
 
 def _read_json(file: StorePath) -> SemanticIds:
@@ -68,7 +73,7 @@ def checked_ids(ids: pa.Array | pa.ChunkedArray, source: StorePath) -> pa.Array:
         ids = pc.if_else(pc.is_nan(ids), None, ids)
         if pc.all(pc.and_(pc.equal(ids, pc.floor(ids)), pc.less(pc.abs(ids), float(exact))), min_count=0).as_py():
             ids = ids.cast(pa.int64())
-    if pa.types.is_floating(ids.type) or pa.types.is_nested(ids.type):
+    if pa.types.is_floating(ids.type) or pa.types.is_nested(ids.type) or pa.types.is_boolean(ids.type):
         raise InputError(f"The ids in {source} are {ids.type}, but ids must be whole numbers or text.")
     if ids.type in (pa.string(), pa.large_string()) and pc.any(pc.match_substring(ids, ".")).as_py():
         ids = pc.replace_substring_regex(ids, WITH_POINT, r"\1")

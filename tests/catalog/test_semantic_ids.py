@@ -15,3 +15,10 @@ def test_ids_that_are_read_without_spark_may_be_whole_floats(tmp_path):
 def test_a_tensor_of_codes_is_refused_with_the_way_to_convert_it(tmp_path):
     with pytest.raises(InputError, match=r"JSON or Parquet.*Save a tensor"):
         read_semantic_ids(open_path(tmp_path / "codes.pt"))
+
+
+@pytest.mark.parametrize("ids", [[7, 8, 7], ["a", "b", "a"], [7, 8, None], [None] * 3, ["7", "8", "7.0"]])
+def test_an_item_listed_twice_or_with_no_id_is_refused(tmp_path, ids):
+    write_files(tmp_path, {"ids.parquet": pa.table({"item_id": ids, "tokens": [["<a_0>"]] * 3})})
+    with pytest.raises(InputError, match="lists an item twice, or has a row with no item_id"):
+        read_semantic_ids(open_path(tmp_path / "ids.parquet"))
