@@ -15,26 +15,29 @@ import numpy as np
 
 import cape_spark
 import tests.conftest  # noqa: F401  # keeps the clouds' clients away from their metadata services
+from cape_spark.catalog.items import read_items
 from cape_spark.spark.session import start_spark
 from tests.benchmarks.logs import write_log
 from tests.benchmarks.tables import SCRATCH
 from tests.storage.emulators import given_to, requests_to, s3
 
 EVENTS, NODES = 5e9, 16
-EACH_NODE = re.compile(r"(GET|HEAD) \S*/(columns-|items/part-)")  # and the driver's checks of those parts
+READS_COLUMNS = re.compile(r"(GET|HEAD) \S*/columns-")
 
 
 def count_requests(spark, log):
     with tempfile.TemporaryDirectory() as folder, s3(Path(folder)) as store, given_to(spark, store.hadoop):
         overrides = [f"interactions.path={log}", f"output.path={store.uri}/out", f"cache.path={folder}"]
-        counts = cape_spark.build_tables(spark, cape_spark.load_settings(overrides=overrides)).record.counts
-        requests = requests_to(Path(folder))
+        run = cape_spark.build_tables(spark, cape_spark.load_settings(overrides=overrides))
+        counts, requests = run.record.counts, requests_to(Path(folder))
+        read_items(run.folder / "items", "item_id")  # each node reads these and the spans' columns for itself
+        each_node = len(requests_to(Path(folder))) - len(requests)
+    each_node += sum(bool(READS_COLUMNS.match(request)) for request in requests)
     shards = len({found[0] for request in requests if (found := re.search(r"shard-\d+\.arrow", request))})
-    each_node = sum(bool(EACH_NODE.match(request)) for request in requests)
     methods = dict(Counter(request.split()[0] for request in requests))
     print(
         f"{counts['events']:,} events, {shards} shards, {counts['blocks']} blocks, {counts['hot_rows']} hot rows: "
-        f"{len(requests):,} requests, of which each node makes at most {each_node}; {methods}",
+        f"{len(requests):,} requests, and {each_node} for each further node; {methods}",
         flush=True,
     )
     return counts["events"], len(requests), each_node
