@@ -53,6 +53,24 @@ def sums_at(table: Table, mix: Mix, items: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def copy_counts(table: Table, rows: np.ndarray, items: np.ndarray, counts: np.ndarray) -> None:
+    """Puts the table's entries for each request's `rows` and distinct `items` into `counts[request, row, item]`."""
+    keys = np.full(_power_of_two(32 * items.shape[1]), PAD, np.int32)
+    places, slots = np.empty(len(keys), np.int32), np.empty(items.shape[1], np.uint64)
+    for request in range(len(items)):
+        for place, item in enumerate(items[request]):
+            slots[place] = slot = _slot(keys, item)
+            keys[slot], places[slot] = item, place
+        for number, row in enumerate(rows[request]):
+            for entry in range(*_span(table, row)):
+                slot = _slot(keys, table.neighbors[entry])
+                if keys[slot] != PAD:
+                    counts[request, number, places[slot]] = table.counts[entry]
+        for slot in slots:
+            keys[slot] = PAD
+
+
+@compiled
 def strongest_rows(table: Table, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
     """For each of a request's `items`, the last of its `rows` with the largest count for it; `PAD` if none has any."""
     keys = np.full(_power_of_two(32 * items.shape[1]), PAD, np.int32)

@@ -18,7 +18,7 @@ from cape_spark.ranking.sources.cooccurrence import (
     recent_mix,
 )
 from cape_spark.ranking.sources.popularity import USUAL_HALF_LIFE
-from cape_spark.ranking.sums import Mix, sums_at
+from cape_spark.ranking.sums import Mix, copy_counts, sums_at
 from cape_spark.ranking.tables import (
     ADJACENT,
     BACKWARD,
@@ -27,7 +27,6 @@ from cape_spark.ranking.tables import (
     SALES_HALF_LIVES,
     SEQUENCE,
     USER,
-    Table,
     Tables,
     at,
 )
@@ -88,7 +87,8 @@ def recent_share(tables: Tables, items: np.ndarray, half_life: float = USUAL_HAL
 def pair_counts(tables: Tables, name: str, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
     """float32 [requests, rows, places]: the table's entries, where a pair of adjacent events counts 1."""
     counts = np.zeros((*rows.shape, items.shape[1]), np.float32)
-    _look_up(*tables.both(name), rows, items, counts)
+    for side in tables.both(name):
+        copy_counts(side, rows, items, counts)
     return counts / ADJACENT if name in DIRECTED else counts
 
 
@@ -170,33 +170,6 @@ def _past(past: Past, items: np.ndarray) -> Iterator[np.ndarray]:
     events = np.bincount(past.items.owners, past.warmth[:, -1], len(items))
     yield np.log1p(past.items.lengths)[:, None]
     yield np.log((events + 1) / (past.items.lengths + 1))[:, None]
-
-
-@compiled
-def _look_up(tail: Table, head: Table, rows: np.ndarray, items: np.ndarray, counts: np.ndarray) -> None:
-    """Each request's items go into a hash table, by which its rows' entries find their places."""
-    mask = 1
-    while mask < 16 * items.shape[1]:
-        mask = 2 * mask + 1
-    places = np.empty(mask + 1, np.int32)
-    for request in range(len(items)):
-        own = items[request]
-        places[:] = PAD
-        for place, item in enumerate(own):
-            if item != PAD:
-                slot = item * 40503 >> 4 & mask
-                while places[slot] != PAD:
-                    slot = (slot + 1) & mask
-                places[slot] = place
-        for number, row in enumerate(rows[request]):
-            for table in (tail, head):
-                if 0 <= row < len(table.total):
-                    for entry in range(table.offsets[row], table.offsets[row + 1]):
-                        slot = table.neighbors[entry] * 40503 >> 4 & mask
-                        while places[slot] != PAD and own[places[slot]] != table.neighbors[entry]:
-                            slot = (slot + 1) & mask
-                        if places[slot] != PAD:
-                            counts[request, number, places[slot]] = table.counts[entry]
 
 
 @compiled
