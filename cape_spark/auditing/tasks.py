@@ -34,9 +34,10 @@ from cape_spark.storage.paths import StorePath, open_path
 from cape_spark.tables.blocks import Block, plan_blocks
 from cape_spark.tables.build import to_sparse
 from cape_spark.tables.delivery import deliver_spans
-from cape_spark.tables.kernel import UNCUT, count_rows
+from cape_spark.tables.kernel import count_rows
 from cape_spark.tables.packing import Corpus, pack_spans
 from cape_spark.tables.spans import Product, Selection
+from cape_spark.tables.top_n import UNCUT
 
 
 @dataclass(frozen=True)

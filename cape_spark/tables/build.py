@@ -23,9 +23,10 @@ from cape_spark.storage.bundles import read_bundle, write_bundle
 from cape_spark.storage.paths import StorePath
 from cape_spark.tables.blocks import Block, plan_blocks
 from cape_spark.tables.delivery import deliver_spans
-from cape_spark.tables.kernel import UNCUT, count_rows, cut_rows
+from cape_spark.tables.kernel import count_rows
 from cape_spark.tables.packing import Bots, Corpus, pack_spans
 from cape_spark.tables.spans import Product, Selection, weighted
+from cape_spark.tables.top_n import UNCUT, cut_rows
 
 _TRANSPOSED = {FORWARD: BACKWARD, BACKWARD: FORWARD}
 MAX_BLOCKS = 100_000

@@ -1,8 +1,8 @@
 """Counts co-occurrence one row at a time and keeps each row's top N, without ever making the pairs.
 
-A row's distinct columns are listed in index order, so one stable counting sort by count gives the order that the method
-asks for: by count, then by index. A short row's columns are simply sorted. A long row's are marked in a three-level
-bitmap, and only those that come again reach the dense tally, which is too large for the processor's caches.
+A row's distinct columns are listed in index order, as the cut needs. A short row's are simply sorted. A long row's are
+marked in a three-level bitmap, and only those that come again reach the dense tally, which is too large for the
+processor's caches.
 """
 
 from typing import NamedTuple
@@ -15,13 +15,10 @@ from cape_spark.arrays import PAD
 from cape_spark.compiled import compiled
 from cape_spark.intrinsics import LANES, count_smaller, prefetch
 from cape_spark.ranking.tables import Table
-
-UNCUT = 2**31 - 1
-"""A `top_n` that keeps every neighbour."""
+from cape_spark.tables.top_n import empty_bins, empty_table, keep_best, trimmed
 
 SKIP_BIT = 16
 
-_SMALL_COUNTS = 255  # larger counts share the counting sort's last bin, and are then sorted by comparison
 _SPANS_AHEAD, _COLUMNS_PER_LINE = 12, 16
 _SHORT_ROW = 384  # pairs, up to which comparing each with all others is the faster way
 _WAITING = 4096  # columns that are tallied together
@@ -62,35 +59,14 @@ class _Scratch(NamedTuple):
 def count_rows(spans: Spans, first_row: int, column_count: int, top_n: int) -> Table:
     """The rows of the items `first_row`, `first_row + 1` and so on, each without its diagonal and cut to `top_n`."""
     capacity, longest = _bound_rows(spans, column_count, top_n)
-    table = _empty_table(len(spans.offsets) - 1, capacity)
+    table = empty_table(len(spans.offsets) - 1, capacity)
     fine, middle, coarse = (np.zeros((column_count >> shift) + 1, np.uint64) for shift in (6, 12, 18))
     touched, counts, spare = np.empty((3, max(longest, _SHORT_ROW) + LANES), np.int32)
     tally, waiting = np.zeros(column_count, np.int32), np.empty(_WAITING, np.int32)
     every_word = np.arange(len(coarse), dtype=np.int32)
-    scratch = _Scratch(tally, fine, middle, coarse, every_word, touched, counts, spare, waiting, _empty_bins())
+    scratch = _Scratch(tally, fine, middle, coarse, every_word, touched, counts, spare, waiting, empty_bins())
     _count(spans, first_row, top_n, scratch, table)
-    return _trimmed(table)
-
-
-def cut_rows(offsets: np.ndarray, neighbors: np.ndarray, counts: np.ndarray, top_n: int) -> Table:
-    """Cuts sparse rows, whose neighbours are in index order, to `top_n`."""
-    table = _empty_table(len(offsets) - 1, int(np.minimum(np.diff(offsets), top_n).sum()))
-    _cut(offsets.astype(np.int64), neighbors.astype(np.int32), counts.astype(np.int32), top_n, _empty_bins(), table)
-    return _trimmed(table)
-
-
-def _empty_table(rows: int, capacity: int) -> Table:
-    neighbors, counts = np.empty((2, capacity + 1), np.int32)
-    return Table(np.zeros(rows + 1, np.int64), neighbors, counts, np.zeros(rows, np.int32), np.zeros(rows, np.int64))
-
-
-def _empty_bins() -> np.ndarray:
-    return np.zeros(_SMALL_COUNTS + 1, np.int64)
-
-
-def _trimmed(table: Table) -> Table:
-    entries = table.offsets[-1]
-    return table._replace(neighbors=table.neighbors[:entries], counts=table.counts[:entries])
+    return trimmed(table)
 
 
 @compiled
@@ -124,7 +100,7 @@ def _count(spans: Spans, first_row: int, top_n: int, scratch: _Scratch, table: T
             size = _tally_short(spans, first, end, diagonal, scratch)
         else:
             size, unlisted = _tally_long(spans, first, end, diagonal, scratch, top_n)
-        _keep_best(touched[:size], counts[:size], top_n, scratch.spare, scratch.bins, table, row)
+        keep_best(touched[:size], counts[:size], top_n, scratch.spare, scratch.bins, table, row)
         table.total[row] += unlisted
 
 
@@ -258,16 +234,6 @@ def _list_tallied(scratch: _Scratch, size: int, uncounted: int) -> None:
         touched[place], counts[place], tally[column] = column, tally[column] + uncounted, 0
 
 
-@compiled
-def _cut(
-    offsets: np.ndarray, neighbors: np.ndarray, counts: np.ndarray, top_n: int, bins: np.ndarray, table: Table
-) -> None:
-    spare = np.empty(len(counts) + 1, np.int32)
-    for row in range(len(offsets) - 1):
-        start, stop = offsets[row], offsets[row + 1]
-        _keep_best(neighbors[start:stop], counts[start:stop], top_n, spare, bins, table, row)
-
-
 @njit(inline="always")
 def _mark(bitmap: np.ndarray, bit: int) -> None:
     bitmap[bit >> uint64(6)] |= uint64(1) << (bit & uint64(63))
@@ -295,59 +261,3 @@ def _list_marks(bitmap: np.ndarray, words: np.ndarray, word_count: int, marks: n
             if bits == 0:
                 break
     return size
-
-
-@njit(inline="always")
-def _keep_best(
-    neighbors: np.ndarray, counts: np.ndarray, top_n: int, spare: np.ndarray, bins: np.ndarray, table: Table, row: int
-) -> None:
-    """Writes the `top_n` best of a row's entries, which are in index order and are overwritten. `bins` stays zero."""
-    # Most counts are 1 and need no sorting. The others move to the front.
-    total = largest = 0
-    singles = multiples = uint64(0)
-    for place in range(uint64(len(counts))):
-        neighbor, count = neighbors[place], counts[place]
-        total, largest = total + count, max(largest, count)
-        spare[singles], neighbors[multiples], counts[multiples] = neighbor, neighbor, count
-        singles += uint64(count == 1)
-        multiples += uint64(count > 1)
-    for place in range(multiples):
-        bins[uint64(min(counts[place], _SMALL_COUNTS))] += 1
-
-    first = table.offsets[row]
-    end = first + min(len(counts), top_n)
-    large, next_place, dropped = bins[_SMALL_COUNTS], first, int(len(counts) > top_n)
-    for count in range(min(largest, _SMALL_COUNTS), 1, -1):
-        size = bins[count]
-        bins[count] = next_place
-        if next_place <= end < next_place + size:
-            dropped = count
-        next_place += size
-    kept_neighbors, kept_counts = table.neighbors, table.counts
-    for place in range(multiples):
-        # Entries past the cut all land on one spare place, which the next row overwrites.
-        count = uint64(min(counts[place], _SMALL_COUNTS))
-        target = uint64(min(bins[count], end))
-        bins[count] += 1
-        kept_neighbors[target], kept_counts[target] = neighbors[place], counts[place]
-    bins[: min(largest, _SMALL_COUNTS) + 1] = 0
-    for place in range(uint64(max(0, end - next_place))):
-        kept_neighbors[uint64(next_place) + place] = spare[place]
-    kept_counts[next_place:end] = 1
-
-    if large:
-        dropped = _sort_large(neighbors[:multiples], counts[:multiples], top_n, table, first) or dropped
-    table.offsets[row + 1] = end
-    table.largest_dropped[row] = dropped
-    table.total[row] = total
-
-
-@compiled(_nrt=True)
-def _sort_large(neighbors: np.ndarray, counts: np.ndarray, top_n: int, table: Table, first: int) -> int:
-    """Puts the entries of the last bin in order, and returns the largest of them that was cut, or 0."""
-    places = np.flatnonzero(counts >= _SMALL_COUNTS)
-    places = places[np.argsort(-counts[places], kind="mergesort")]
-    for rank, place in enumerate(places[:top_n]):
-        table.neighbors[first + rank] = neighbors[place]
-        table.counts[first + rank] = counts[place]
-    return counts[places[top_n]] if len(places) > top_n else 0
