@@ -44,7 +44,8 @@ def read_attributes(table: StorePath, columns: Sequence[str], lookup: IdLookup, 
 
     No two columns share a number.
     """
-    spelled = {name.lower(): name for name in columns_of(table)} | {name: name for name in columns_of(table)}
+    given = columns_of(table)
+    spelled = {name.lower(): name for name in given} | {name: name for name in given}
     names = [spelled.get(name, spelled.get(name.lower(), name)) for name in columns]
     try:
         rows = read_table(table, list(dict.fromkeys(["item_id", *names])))
