@@ -42,6 +42,11 @@ class Ragged(NamedTuple):
         return Ragged(offsets_of(lengths), np.fromiter(chain.from_iterable(rows), np.int32))
 
     @staticmethod
+    def from_rows(rows: np.ndarray) -> "Ragged":
+        """Of a rectangular array, with any `PAD` left in."""
+        return Ragged(np.arange(len(rows) + 1) * rows.shape[1], rows.ravel())
+
+    @staticmethod
     def joined(parts: Sequence["Ragged"]) -> "Ragged":
         lengths = np.concatenate([part.lengths for part in parts])
         return Ragged(offsets_of(lengths), np.concatenate([part.values for part in parts]))

@@ -70,6 +70,12 @@ def order_within(offsets: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return positions
 
 
+@compiled(inline="always")
+def is_among(value: int, ascending: np.ndarray) -> bool:
+    place = np.searchsorted(ascending, value)
+    return bool(place < len(ascending) and ascending[place] == value)
+
+
 @compiled
 def first_in_row(rows: Ragged, key_count: int) -> np.ndarray:
     """Marks each value that its row has not held before."""

@@ -14,6 +14,7 @@ from cape_spark.ranking.pool import Origin, Pool
 from cape_spark.ranking.pooling import Recipe
 from cape_spark.ranking.sources.popularity import sales_order
 from cape_spark.settings.lists import RecommendSettings
+from cape_spark.sorting import is_among
 
 
 def depth(settings: RecommendSettings, pool: Pool) -> int:
@@ -111,12 +112,10 @@ def _fill(
         for item in fillers:
             if listed >= room:
                 break
-            if _fits(values[item], limits, tally) and item not in own:
-                place = np.searchsorted(barred, item)
-                if place == len(barred) or barred[place] != item:
-                    own[listed] = item
-                    _count(own[listed : listed + 1], values, tally, 1)
-                    listed += 1
+            if _fits(values[item], limits, tally) and item not in own and not is_among(item, barred):
+                own[listed] = item
+                _count(own[listed : listed + 1], values, tally, 1)
+                listed += 1
         _count(own, values, tally, -1)
     return items
 

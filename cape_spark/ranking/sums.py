@@ -58,15 +58,13 @@ def copy_counts(table: Table, rows: np.ndarray, items: np.ndarray, counts: np.nd
     keys = np.full(_power_of_two(32 * items.shape[1]), PAD, np.int32)
     places, slots = np.empty(len(keys), np.int32), np.empty(items.shape[1], np.uint64)
     for request in range(len(items)):
-        for place, item in enumerate(items[request]):
-            slots[place] = slot = _slot(keys, item)
-            keys[slot], places[slot] = item, place
+        sought = _insert(items[request], keys, places, slots)
         for number, row in enumerate(rows[request]):
             for entry in range(*_span(table, row)):
                 slot = _slot(keys, table.neighbors[entry])
                 if keys[slot] != PAD:
                     counts[request, number, places[slot]] = table.counts[entry]
-        for slot in slots:
+        for slot in slots[:sought]:
             keys[slot] = PAD
 
 
@@ -77,12 +75,7 @@ def strongest_rows(table: Table, rows: np.ndarray, items: np.ndarray) -> np.ndar
     places, counts = np.empty(len(keys), np.int32), np.empty(items.shape[1], np.int32)
     slots, best = np.empty(items.shape[1], np.uint64), np.full(items.shape, PAD, np.int32)
     for request in range(len(items)):
-        sought = 0
-        for place, item in enumerate(items[request]):
-            if item != PAD:
-                slots[sought] = slot = _slot(keys, item)
-                keys[slot], places[slot], counts[place] = item, place, 0
-                sought += 1
+        sought, counts[:] = _insert(items[request], keys, places, slots), 0
         for row in rows[request, : rows.shape[1] if sought else 0]:
             for entry in range(*_span(table, row)):
                 slot = _slot(keys, table.neighbors[entry])
@@ -164,6 +157,18 @@ def _floor(totals: np.ndarray, items: np.ndarray, count: int, merits: np.ndarray
         if ahead == count - 1:
             return merit >> 32 << 32 if is_rounded else merit  # rounding may have made unequal totals tie
     return 0
+
+
+@compiled(inline="always")
+def _insert(items: np.ndarray, keys: np.ndarray, places: np.ndarray, slots: np.ndarray) -> int:
+    """Puts the items and their places in a hash table, lists the slots that they took, and returns how many."""
+    size = 0
+    for place, item in enumerate(items):
+        if item != PAD:
+            slots[size] = slot = _slot(keys, item)
+            keys[slot], places[slot] = item, place
+            size += 1
+    return size
 
 
 @compiled(inline="always")

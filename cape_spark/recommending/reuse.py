@@ -154,8 +154,7 @@ def _prompts(requests: Requests, lookup: IdLookup) -> np.ndarray:
 
 
 def _still_allowed(inputs: Inputs, requests: Requests, recipe: Recipe, items: np.ndarray) -> np.ndarray:
-    is_barred = Ragged(np.arange(len(items) + 1) * items.shape[1], items.ravel()).within(requests.seen)
-    is_barred = is_barred.reshape(items.shape)
+    is_barred = Ragged.from_rows(items).within(requests.seen).reshape(items.shape)
     for rows, narrow, _ in inputs.by_segment(requests):
         is_barred[rows] |= ~recipe.allowed(narrow)[items[rows]]
     return np.where(is_barred, PAD, items)

@@ -16,7 +16,7 @@ def buy_again(
     """The items that the user had most, where an event's weight halves every `half_life` days."""
     assert requests.past
     items = requests.past.items
-    barred = Ragged(np.arange(len(held) + 1) * held.shape[1], np.sort(held, axis=1).ravel())
+    barred = Ragged.from_rows(np.sort(held, axis=1))
     is_new = ~items.within(barred.where(barred.values != PAD)) & ~items.within(requests.seen)
     return warmest(requests, count, half_life, is_new & inputs.recommendable[items.values])[0]
 

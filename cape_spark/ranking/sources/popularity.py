@@ -9,6 +9,7 @@ from cape_spark.compiled import compiled
 from cape_spark.log.histories import Requests
 from cape_spark.ranking.inputs import Inputs
 from cape_spark.ranking.tables import SALES_HALF_LIVES, Tables
+from cape_spark.sorting import is_among
 
 USUAL_HALF_LIFE = 4.0
 
@@ -72,8 +73,7 @@ def _walk(
             if found == count:
                 break
             item = candidates[(starts[request] + step * stride) % size]
-            place = np.searchsorted(barred, item)
-            if item not in held[request] and (place == len(barred) or barred[place] != item):
+            if item not in held[request] and not is_among(item, barred):
                 added[request, found] = item
                 found += 1
     return added
